@@ -1,0 +1,1 @@
+"""Batched tasks for marl-offline, installed as `marl_offline_envs`."""

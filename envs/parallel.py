@@ -1,0 +1,56 @@
+"""A PettingZoo face for one copy of a batched task."""
+
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from pettingzoo import ParallelEnv
+
+ByAgent = dict[str, Any]
+
+
+class ParallelTask(ParallelEnv):
+    def __init__(self, task: Any, name: str) -> None:
+        self.task = task
+        self.metadata = {"name": name, "render_modes": []}
+        self.render_mode = None
+        self.possible_agents = list(task.possible_agents)
+        self.observation_spaces = {a: task.observation_space(a) for a in self.possible_agents}
+        self.action_spaces = {a: task.action_space(a) for a in self.possible_agents}
+        self.rng = np.random.default_rng()
+
+    def observation_space(self, agent: str) -> spaces.Space:
+        return self.observation_spaces[agent]
+
+    def action_space(self, agent: str) -> spaces.Space:
+        return self.action_spaces[agent]
+
+    def reset(self, seed: int | None = None, options: Any = None) -> tuple[ByAgent, ByAgent]:
+        if seed is not None:
+            self.rng = np.random.default_rng(seed)
+        self.agents = list(self.possible_agents)
+        self.frame = self.task.reset([int(self.rng.integers(2**32)) if seed is None else seed])
+        return self._by_agent(self.frame["observations"][0]), {agent: {} for agent in self.agents}
+
+    def step(self, actions: ByAgent) -> tuple[ByAgent, ByAgent, ByAgent, ByAgent, ByAgent]:
+        joint = np.array([actions[agent] for agent in self.agents])
+        self.frame = self.task.step(joint.reshape(1, len(self.agents), -1))
+        terminated, truncated = (
+            bool(self.frame.get(flag, [False])[0]) for flag in ("terminated", "truncated")
+        )
+        result: tuple[ByAgent, ByAgent, ByAgent, ByAgent, ByAgent] = (
+            self._by_agent(self.frame["observations"][0]),
+            self._by_agent(self.frame["rewards"][0].tolist()),
+            dict.fromkeys(self.agents, terminated),
+            dict.fromkeys(self.agents, truncated),
+            {agent: {} for agent in self.agents},
+        )
+        if terminated or truncated:
+            self.agents = []
+        return result
+
+    def state(self) -> np.ndarray:
+        return self.frame.get("state", self.frame["observations"])[0].ravel()
+
+    def _by_agent(self, values: Any) -> ByAgent:
+        return dict(zip(self.possible_agents, values, strict=True))

@@ -1,0 +1,33 @@
+"""Offline multi-agent reinforcement learning: train a team from logged episodes alone."""
+
+from importlib import import_module
+from typing import Any
+
+# Names load on first use, so that the command line starts without PyTorch.
+_HOMES = {
+    "Dataset": "data.dataset",
+    "DataWarning": "errors",
+    "InputError": "errors",
+    "Learner": "training.learner",
+    "Policy": "policy",
+    "Run": "training.train",
+    "TrainingError": "errors",
+    "catalogue": "listing",
+    "collect": "rollout.collection",
+    "evaluate": "rollout.evaluation",
+    "inspect": "data.inspection",
+    "load_dataset": "data.formats",
+    "load_policy": "policy",
+    "train": "training.train",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,91 @@
+"""An algorithm is a config, networks and losses. The trainer does everything else."""
+
+import copy
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, TypeVar
+
+from torch import Tensor, nn
+
+from marl_offline.algorithms.config import AlgorithmConfig
+from marl_offline.data.batch import Batch
+from marl_offline.data.sampling import Sampler
+from marl_offline.data.team import ActionKind
+from marl_offline.networks.actors import Deployable
+from marl_offline.networks.layout import Layout
+
+Losses = dict[str, Tensor]
+Module = TypeVar("Module", bound=nn.Module)
+
+
+@dataclass(frozen=True, eq=False)
+class Update:
+    """One optimiser step.
+
+    `losses` returns named scalars, all of which are logged. Those whose names end in `loss` are
+    summed and minimised. Only the modules in `trains` move, each at the given learning rate.
+    Shapes must be fixed, and no value may be read on the host, since the step is replayed.
+    """
+
+    losses: Callable[[Batch], Losses]
+    trains: Mapping[nn.Module, float]
+    every: int = 1
+
+
+@dataclass(frozen=True)
+class Phase:
+    """A share of the run. Each step applies `updates`, in order, to one batch.
+
+    `prepare` runs once beforehand, and keeps what it finds in the algorithm's buffers.
+    """
+
+    updates: Sequence[Update]
+    share: float = 1.0
+    prepare: Callable[[], None] | None = None
+
+
+@dataclass(frozen=True)
+class Follower:
+    copy: nn.Module
+    source: nn.Module
+    rate: float
+    every: int
+
+
+class Algorithm(nn.Module):
+    registry: ClassVar[dict[str, type["Algorithm"]]] = {}
+    name: ClassVar[str]
+    Config: ClassVar[type[AlgorithmConfig]] = AlgorithmConfig
+    actions: ClassVar[tuple[ActionKind, ...]] = ("discrete", "continuous")
+    refusal: ClassVar[str] = ""  # why other kinds of action are refused
+
+    config: Any
+    actor: Any
+
+    def __init_subclass__(cls) -> None:
+        if "name" in vars(cls):
+            Algorithm.registry[cls.name] = cls
+
+    def __init__(self, config: AlgorithmConfig, layout: Layout, sampler: Sampler) -> None:
+        super().__init__()
+        self.config, self.layout, self.sampler = config, layout, sampler
+        self.followers: list[Follower] = []
+        self.build()
+
+    def build(self) -> None:
+        """Create the networks, as attributes."""
+        raise NotImplementedError
+
+    def phases(self) -> list[Phase]:
+        raise NotImplementedError
+
+    def deployed(self) -> Deployable:
+        """The part that acts."""
+        return self.actor
+
+    def target_of(self, source: Module, rate: float | None = None) -> Module:
+        """A copy that the trainer keeps moving towards `source`, by default as configured."""
+        follower = copy.deepcopy(source).requires_grad_(False)
+        pace = (rate, 1) if rate else (self.config.target_rate, self.config.target_every)
+        self.followers.append(Follower(follower, source, *pace))
+        return follower

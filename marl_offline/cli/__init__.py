@@ -1,0 +1,28 @@
+"""The command line. Each verb calls the public function of its name, which loads on use."""
+
+import os
+import sys
+import warnings
+from typing import Any
+
+from marl_offline.cli import data, runs
+from marl_offline.cli.common import app
+from marl_offline.errors import DataWarning, InputError, TrainingError
+
+__all__ = ["app", "data", "main", "runs"]
+
+
+def main() -> None:
+    # Threads that spin for long starve each other when the machine is also busy with other work.
+    os.environ.setdefault("GOMP_SPINCOUNT", "10000")
+    default = warnings.formatwarning
+
+    def plain(message: Any, category: type[Warning], *place: Any) -> str:
+        return f"Warning: {message}\n" if category is DataWarning else default(message, category, *place)
+
+    warnings.formatwarning = plain  # type: ignore[assignment]
+    try:
+        app(prog_name="marl-offline")
+    except (InputError, TrainingError, OSError, MemoryError) as error:
+        print(f"Error: {error or 'out of memory'}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)

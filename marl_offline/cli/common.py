@@ -1,0 +1,62 @@
+"""What the verbs share: reading `key=value` words and printing results."""
+
+import json
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import redirect_stdout
+from typing import Annotated, Any
+
+import typer
+
+from marl_offline.errors import InputError
+
+app = typer.Typer(
+    help="Offline multi-agent reinforcement learning: train a team from logged episodes alone.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+Words = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="[CONFIG.yaml] [KEY=VALUE]...", help="Settings. Keys may be dotted."),
+]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON value and nothing else.")]
+
+
+def read_settings(words: list[str] | None, *required: str) -> dict[str, Any]:
+    """Settings from an optional YAML file, then from `key=value` words."""
+    from marl_offline.settings import merge, parse_words, read_yaml
+
+    words = words or []
+    from_file = bool(words) and ("=" not in words[0] or "/" in words[0].partition("=")[0])
+    settings = merge(read_yaml(words[0]) if from_file else {}, parse_words(words[from_file:]))
+    for key in required:
+        if settings.get(key) is None:
+            raise InputError(f"The setting '{key}' is required, as in {key}=...")
+    return settings
+
+
+def _lines(value: dict[str, Any], indent: str = "") -> Iterator[str]:
+    width = max(map(len, value), default=0)
+    for key, item in value.items():
+        if isinstance(item, dict) and item:
+            yield f"{indent}{key}"
+            yield from _lines(item, indent + "  ")
+        elif item is not None and item != [] and item != {}:
+            text = f"{item:.6g}" if isinstance(item, float) else item
+            yield f"{indent}{key:{width}}  {', '.join(map(str, text)) if isinstance(text, list) else text}"
+
+
+def as_text(result: dict[str, Any]) -> str:
+    return "\n".join(_lines(result))
+
+
+def answer(work: Callable[[], Any], as_json: bool, render: Callable[[Any], str] = as_text) -> None:
+    """Print what `work` returns. Whatever other packages print meanwhile goes to standard error."""
+    with redirect_stdout(sys.stderr):
+        result = work()
+    if as_json:
+        print(json.dumps(result))
+    else:  # names in a data file must not be able to drive the terminal
+        print("".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in render(result)))

@@ -1,0 +1,37 @@
+"""Verbs that train and judge policies."""
+
+from pathlib import Path
+from typing import Any
+
+import marl_offline as mo
+from marl_offline.cli.common import Json, Words, answer, app, as_text, read_settings
+
+
+@app.command()
+def train(words: Words = None, as_json: Json = False) -> None:
+    """Train a team on a dataset. Repeating the command continues the run.
+
+    algo=icq data=PATH [env=ENV] [sharing=shared|independent|grouped] [steps=N] [seed=S]
+    [time_limit=N] [device=auto|cpu|cuda] out=DIR
+    """
+    settings = read_settings(words, "data", "out")
+    answer(lambda: mo.train(None, **settings).result, as_json)
+
+
+@app.command()
+def evaluate(run: Path, words: Words = None, as_json: Json = False) -> None:
+    """Play a trained policy in an environment.
+
+    RUN [env=ENV] [episodes=N] [seed=S]
+    """
+    answer(lambda: mo.evaluate(run, **read_settings(words)), as_json)
+
+
+@app.command("list")
+def list_(as_json: Json = False) -> None:
+    """List algorithms, built-in environments and dataset formats."""
+
+    def render(found: dict[str, Any]) -> str:
+        return as_text(found | {"algorithms": {a["name"]: a["actions"] for a in found["algorithms"]}})
+
+    answer(lambda: mo.catalogue(), as_json, render)

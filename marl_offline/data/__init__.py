@@ -1,0 +1,1 @@
+"""Logged episodes: their layout, checks, file formats and sampling."""

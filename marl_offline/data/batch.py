@@ -1,0 +1,98 @@
+"""What an algorithm sees: scaled tensors laid out as `[batch, time, agent, ...]`."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Steps:
+    """Consecutive time slots. Masks are 0 or 1 floats, except `legal`."""
+
+    observations: Tensor  # [B, T, A, width]
+    state: Tensor  # [B, T, width]
+    legal: Tensor  # [B, T, A, slot] bool; for continuous actions, the dimensions that exist
+    actions: Tensor  # [B, T, A] indices, or [B, T, A, slot] in [-1, 1] or one-hot
+    present: Tensor  # [B, T, A]: has an observation
+    acted: Tensor  # [B, T, A]: has a logged action too
+    continues: Tensor  # [B, T, A]: in the same episode as the slot before
+    history: "Steps | None" = None  # these slots and the earlier ones, for recurrent networks
+    memory: dict[Any, Tensor] | None = None  # when acting, each recurrent network's state
+
+    def during(self, start: int, stop: int) -> "Steps":
+        """Some slots of a whole window."""
+        tensors = {name: value for name, value in vars(self).items() if isinstance(value, Tensor)}
+        history: dict[str, Any] = {name: value[:, :stop] for name, value in tensors.items()}
+        own: dict[str, Any] = {name: value[:, start:] for name, value in history.items()}
+        return Steps(**own, history=Steps(**history))
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Windows of T steps. A window may run into the next episode; masks keep the two apart."""
+
+    window: Steps  # burn-in slots, then the T steps, then the successor of the last
+    reward: Tensor  # [B, T, A]: each agent's own, or copies of the team's
+    discount: Tensor  # [B, T, A]: γ, or 0 after a terminal step
+    rows: Tensor  # [B, T, A]: positions in a flat `[row, agent]` table; see `lookup`
+    team_reward: bool
+
+    def _slots(self, first: int, extra: int) -> Steps:
+        length = self.reward.shape[1]
+        start = self.window.present.shape[1] - length - 1 + first
+        return self.window.during(start, start + length + extra)
+
+    @cached_property
+    def now(self) -> Steps:
+        return self._slots(0, 0)
+
+    @cached_property
+    def next(self) -> Steps:
+        return self._slots(1, 0)
+
+    @cached_property
+    def both(self) -> Steps:
+        """T + 1 slots, so that one pass serves `now` (`[:, :-1]`) and `next` (`[:, 1:]`)."""
+        return self._slots(0, 1)
+
+    @property
+    def valid(self) -> Tensor:
+        """Where an agent took a logged action."""
+        return self.now.acted
+
+    @cached_property
+    def has_target(self) -> Tensor:
+        """Valid steps that are terminal or have a successor."""
+        return self.valid * self.reaches_target
+
+    @cached_property
+    def reaches_target(self) -> Tensor:
+        """Like `has_target`, but under a team reward also for agents that sit the step out."""
+        known = torch.maximum(self.anyone(self.next.present), (self.discount == 0).float())
+        return self.anyone(self.valid) * known
+
+    def anyone(self, mask: Tensor) -> Tensor:
+        """Under a team reward, whether `mask` holds for any agent; otherwise `mask` itself."""
+        return mask.amax(-1, keepdim=True).expand_as(mask) if self.team_reward else mask
+
+    def stand_in(self, values: Tensor, mask: Tensor) -> Tensor:
+        """`values` where `mask` holds. Elsewhere, teammates' mean under a team reward, or 0.
+
+        All teammates estimate the same return, so targets pass through an agent's absence.
+        """
+        values = values * mask
+        if not self.team_reward or mask.shape[-1] == 1:
+            return values
+        mean = values.sum(-1, keepdim=True) / mask.sum(-1, keepdim=True).clamp(min=1)
+        return values + (1 - mask) * mean
+
+    def target(self, next_value: Tensor) -> Tensor:
+        """The one-step target `r + γ (1 - d) v`."""
+        return self.reward + self.discount * self.stand_in(next_value, self.next.present)
+
+    def lookup(self, table: Tensor) -> Tensor:
+        """The entries of a `[row, agent]` table for these steps."""
+        return table.view(-1)[self.rows]

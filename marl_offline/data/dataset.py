@@ -1,0 +1,154 @@
+"""Episodes as flat rows. An episode of T steps has T + 1 rows; the last is its final observation."""
+
+import hashlib
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from enum import IntEnum
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from marl_offline.data.spaces import Array
+from marl_offline.data.team import Team
+from marl_offline.files import PathLike
+
+ROW_FIELDS = ("observations", "actions", "rewards", "terminals", "present", "legal", "state")
+EPISODE_FIELDS = ("lengths", "endings")
+CHUNK_VALUES = 1 << 20
+
+
+class Ending(IntEnum):
+    TERMINAL = 0
+    TIMEOUT = 1
+    CUT = 2  # the log stops before the episode does
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Dataset:
+    """Logged episodes of one team. Arrays may be memory-mapped, and are never written to."""
+
+    team: Team
+    observations: Array  # [row, agent, width] float32, or uint8 for pixels
+    actions: Array  # [row, agent, column] float32, or int32 counted from 0
+    rewards: Array  # [row, agent] float32; the team's reward is the mean over all agents
+    terminals: Array  # [row, agent] bool: no reward follows; for the team, when all are set
+    present: Array  # [row, agent] bool: has an observation, and acts unless the row is final
+    lengths: Array  # [episode] int64 steps
+    endings: Array  # [episode] uint8 `Ending`
+    legal: Array | None = None  # [row, agent, slot] bool, laid out as `Team.action_slots`
+    state: Array | None = None  # [row, width] float32
+    origin: dict[str, Any] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()  # what a reader assumed, dropped or found odd
+
+    def __repr__(self) -> str:
+        return f"Dataset({self.episodes} episodes, {self.steps} steps, agents {self.team.names})"
+
+    @property
+    def episodes(self) -> int:
+        return len(self.lengths)
+
+    @property
+    def steps(self) -> int:
+        return int(self.lengths.sum())
+
+    @property
+    def rows(self) -> int:
+        return len(self.present)
+
+    @cached_property
+    def final_rows(self) -> Array:
+        return np.cumsum(self.lengths + 1) - 1
+
+    @property
+    def first_rows(self) -> Array:
+        return self.final_rows - self.lengths
+
+    @cached_property
+    def is_step(self) -> Array:
+        """`[row]`: False for final rows."""
+        flags = np.ones(self.rows, bool)
+        flags[self.final_rows] = False
+        return flags
+
+    def acted(self, rows: slice = slice(None)) -> Array:
+        """`[row, agent]`: where an action was logged."""
+        return self.present[rows] & self.is_step[rows, None]
+
+    @cached_property
+    def transitions(self) -> int:
+        """Steps that are terminal or have a stored successor."""
+        lost = ~self.present[self.final_rows].any(1) & (self.endings != Ending.TERMINAL)
+        return self.steps - int(lost.sum())
+
+    @cached_property
+    def agent_returns(self) -> Array:
+        """`[episode, agent]` undiscounted."""
+        columns = (np.add.reduceat(own, self.first_rows, dtype=float) for own in self.rewards.T)
+        return np.stack(list(columns), 1)
+
+    @property
+    def returns(self) -> Array:
+        """`[episode]` undiscounted team returns."""
+        return self.agent_returns.mean(1)
+
+    @property
+    def mean_return(self) -> float | None:
+        """The mean over finished episodes, if there are any."""
+        finished = self.returns[self.endings != Ending.CUT]
+        return float(finished.mean()) if len(finished) else None
+
+    def arrays(self) -> dict[str, Array]:
+        named = {name: getattr(self, name) for name in (*ROW_FIELDS, *EPISODE_FIELDS)}
+        return {name: array for name, array in named.items() if array is not None}
+
+    def chunks(self) -> Iterator[slice]:
+        """Row ranges small enough that a pass over the data needs little memory."""
+        widest = max(array[:1].size for array in self.arrays().values())
+        size = max(1, CHUNK_VALUES // widest)
+        return (slice(start, start + size) for start in range(0, self.rows, size))
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A SHA-256 of the arrays, the same whichever format they came from."""
+        digest = hashlib.sha256()
+        for name, array in self.arrays().items():
+            digest.update(f"{name}{array.shape}{array.dtype}".encode())
+            digest.update(np.ascontiguousarray(array).data)
+        return digest.hexdigest()
+
+    def locate(self, row: int) -> str:
+        episode = int(np.searchsorted(self.final_rows, row))
+        return f"episode {episode}, step {row - self.first_rows[episode]}"
+
+    def rows_of(self, episodes: Array) -> Array:
+        """The rows of some episodes, in their order."""
+        sizes = self.lengths[episodes] + 1
+        shifts = self.first_rows[episodes] - (np.cumsum(sizes) - sizes)
+        return np.repeat(shifts, sizes) + np.arange(sizes.sum())
+
+    def take(self, episodes: Array) -> "Dataset":
+        """A copy with only these episodes, given as indices or a mask."""
+        rows = self.rows_of(episodes)
+        arrays: dict[str, Any] = {
+            name: array[rows if name in ROW_FIELDS else episodes]
+            for name, array in self.arrays().items()
+        }
+        return self.changed(**arrays)
+
+    def changed(self, **fields: Any) -> "Dataset":
+        """A dataset with other content, which the stored hash no longer describes."""
+        origin = {key: value for key, value in self.origin.items() if key != "sha256"}
+        return replace(self, **{"origin": origin} | fields)
+
+    def check(self) -> list[str]:
+        """Refuse unusable data, and return warnings about the rest."""
+        from marl_offline.data.checks import check
+
+        return check(self)
+
+    def save(self, path: PathLike) -> None:
+        """Write the data in marl-offline's own format, to a path that is still free."""
+        from marl_offline.data.formats.native import write
+
+        write(self, path)

@@ -1,0 +1,80 @@
+"""Between PettingZoo's dicts by agent and the padded arrays of one row."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from marl_offline.data.spaces import Array, Box, Composite, Discrete, Space
+from marl_offline.data.team import Agent, Team
+from marl_offline.errors import InputError
+
+MASK_KEY = "action_mask"
+WRAPPED_KEY = "observation"
+
+
+def _without_mask(space: Space, value: Any) -> Any:
+    """Unwrap `{"observation": ..., "action_mask": ...}`."""
+    expects_key = isinstance(space, Composite) and WRAPPED_KEY in space.parts
+    if isinstance(value, Mapping) and WRAPPED_KEY in value and not expects_key:
+        return value[WRAPPED_KEY]
+    return value
+
+
+def _flatten(space: Space, value: Any) -> Array:
+    if not space.inferred:
+        return space.flatten([value])[0]
+    if isinstance(value, Mapping):
+        value = tuple(value[key] for key in sorted(value) if key != MASK_KEY)
+    parts = value if isinstance(value, tuple) else (value,)
+    return np.concatenate([np.ravel(part) for part in parts]).astype(np.float32)
+
+
+def pack_observations(team: Team, observations: Mapping[str, Any]) -> tuple[Array, Array]:
+    """`[agent, width]` observations, and which agents have one."""
+    packed = np.zeros((len(team), team.observation_width), team.observation_dtype)
+    for row, agent in zip(packed, team.agents, strict=True):
+        if agent.name not in observations:
+            continue
+        space = agent.observation
+        try:
+            flat = _flatten(space, _without_mask(space, observations[agent.name]))
+            # A file may have padded a team's narrower agents, but a lone agent has no padding.
+            if not (len(flat) == space.width or (len(flat) < space.width and len(team) > 1)):
+                raise ValueError(f"it has {len(flat)} values")
+        except (ValueError, TypeError, KeyError, IndexError) as error:
+            raise InputError(f"The observation of {agent.name} does not fit {space}: {error}") from None
+        if not np.isfinite(flat).all():
+            raise InputError(f"The observation of {agent.name} holds NaN or infinity.")
+        row[: len(flat)] = flat
+    return packed, np.array([name in observations for name in team.names])
+
+
+def pack_masks(team: Team, observations: Mapping[str, Any], legal: Mapping[str, Any]) -> Array:
+    """`[agent, slot]` legal actions, from `legal` or else from inside the observations."""
+    packed = team.action_slots()
+    for row, agent in zip(packed, team.agents, strict=True):
+        mask, observation = legal.get(agent.name), observations.get(agent.name)
+        if mask is None and isinstance(observation, Mapping):
+            mask = observation.get(MASK_KEY)
+        if mask is None or isinstance(agent.action, Box):
+            continue
+        flat, count = np.hstack(mask).astype(bool), agent.action.width
+        if agent.action.inferred:  # the true count may differ from the one seen in the data
+            flat = np.pad(flat, (0, count))[:count]
+        if flat.shape != (count,):
+            raise InputError(f"The mask of {agent.name} has {flat.size} values, not {count}.")
+        if np.any(np.hstack(mask)) and not flat.any():
+            raise InputError(f"No action that {agent.name} was trained with is legal.")
+        row[row.copy()] = flat
+    return packed
+
+
+def unpack_action(agent: Agent, stored: Array) -> Any:
+    """An action as the agent's environment takes it."""
+    space, values = agent.action, stored[: agent.action_columns]
+    if isinstance(space, Discrete):
+        return int(values[0]) + space.start
+    if isinstance(space, Box):
+        return values.astype(np.float32).reshape(space.shape)
+    return (values.astype(np.int64) + space.start).reshape(space.shape)

@@ -1,0 +1,1 @@
+"""Pure tensor functions. Values are `[batch, time, agent]`; extra axes come first."""

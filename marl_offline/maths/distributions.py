@@ -1,0 +1,156 @@
+"""Action distributions with one interface, so that a loss is written once for every action type.
+
+`draws(n)` lists actions along a new first axis with their shares: all actions if they can be
+listed, and otherwise `n` samples. An expectation is then `draws.mean(f(draws.actions))`.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from marl_offline.maths.masked import exclude
+
+INSIDE = 1 - 1e-6  # keeps atanh finite for an action on a bound
+
+
+@dataclass(frozen=True)
+class Draws:
+    actions: Tensor
+    log_probs: Tensor
+    log_shares: Tensor
+
+    @cached_property
+    def shares(self) -> Tensor:
+        return self.log_shares.exp()
+
+    def mean(self, values: Tensor) -> Tensor:
+        """The expectation of `[..., draw, batch, time, agent]` values."""
+        return (self.shares * values).sum(-4)
+
+
+class Distribution(ABC):
+    @property
+    @abstractmethod
+    def mode(self) -> Tensor:
+        """The action taken when deployed."""
+
+    @abstractmethod
+    def log_prob(self, actions: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def sample(self, count: int) -> tuple[Tensor, Tensor]:
+        """`count` actions along a new first axis, and their log-probabilities."""
+
+    def draws(self, count: int = 1) -> Draws:
+        actions, log_probs = self.sample(count)
+        return Draws(actions, log_probs, torch.full_like(log_probs, -math.log(count)))
+
+
+def pick(table: Tensor, actions: Tensor) -> Tensor:
+    """Entries of `[..., choice, batch, time, agent]` at actions, which may have a draw axis."""
+    index = actions.expand(*table.shape[:-4], *actions.shape[:-3] or (1,), *actions.shape[-3:])
+    picked = table.gather(-4, index)
+    return picked if actions.ndim == 4 else picked.squeeze(-4)
+
+
+def best(scores: Tensor, axis: int = 0) -> Tensor:
+    """The first index of the greatest score."""
+    return scores.max(axis).indices  # several times faster than argmax on a CPU
+
+
+def _gumbel(count: int, like: Tensor) -> Tensor:
+    return -(-torch.rand(count, *like.shape, device=like.device).clamp(min=1e-20).log()).log()
+
+
+class Categorical(Distribution):
+    """Tables have the choice axis first, where a softmax over few choices is fastest."""
+
+    def __init__(self, logits: Tensor, legal: Tensor) -> None:
+        self.raw_logits = logits.movedim(-1, 0)
+        self.logits = exclude(logits, legal).movedim(-1, 0)
+
+    @cached_property
+    def log_probs(self) -> Tensor:
+        return self.logits.log_softmax(0)
+
+    @cached_property
+    def probs(self) -> Tensor:
+        return self.logits.softmax(0)
+
+    @property
+    def mode(self) -> Tensor:
+        return best(self.logits)
+
+    def log_prob(self, actions: Tensor) -> Tensor:
+        return pick(self.log_probs, actions).clamp(min=-1e4)  # filler actions may be illegal
+
+    def sample(self, count: int) -> tuple[Tensor, Tensor]:
+        actions = best(self.logits + _gumbel(count, self.logits), 1)
+        return actions, self.log_prob(actions)
+
+    def draws(self, count: int = 1) -> Draws:
+        choices = torch.arange(len(self.logits), device=self.logits.device)
+        actions = choices[:, None, None, None].expand(self.logits.shape)
+        return Draws(actions, self.log_probs.clamp(min=-1e4), self.log_probs)
+
+
+class Factored(Distribution):
+    """Independent choices for the parts of a MultiDiscrete action, which is one-hot by part."""
+
+    def __init__(self, logits: Tensor, legal: Tensor, parts: int) -> None:
+        self.legal = legal
+        self.logits = exclude(logits, legal).unflatten(-1, (parts, -1))
+
+    def _one_hot(self, scores: Tensor) -> Tensor:
+        choices = torch.arange(scores.shape[-1], device=scores.device)
+        return ((scores.argmax(-1, keepdim=True) == choices).flatten(-2) & self.legal).float()
+
+    @property
+    def mode(self) -> Tensor:
+        return self._one_hot(self.logits)
+
+    def log_prob(self, actions: Tensor) -> Tensor:
+        return (self.logits.log_softmax(-1).flatten(-2).clamp(min=-1e4) * actions).sum(-1)
+
+    def sample(self, count: int) -> tuple[Tensor, Tensor]:
+        actions = self._one_hot(self.logits + _gumbel(count, self.logits))
+        return actions, self.log_prob(actions)
+
+
+class Gaussian(Distribution):
+    """A diagonal Gaussian, optionally squashed by tanh. Samples are reparameterised."""
+
+    def __init__(self, mean: Tensor, log_std: Tensor, dimensions: Tensor, squashed: bool) -> None:
+        self.mean, self.log_std, self.squashed = mean, log_std, squashed
+        self.dimensions = dimensions.float()
+
+    def bounded(self, raw: Tensor) -> Tensor:
+        return (raw.tanh() if self.squashed else raw.clamp(-1, 1)) * self.dimensions
+
+    @property
+    def mode(self) -> Tensor:
+        return self.bounded(self.mean)
+
+    def raw_sample(self, count: int) -> Tensor:
+        """Samples before they are squashed or clipped."""
+        noise = torch.randn(count, *self.mean.shape, device=self.mean.device)
+        return self.mean + self.log_std.exp() * noise
+
+    def raw_log_prob(self, raw: Tensor) -> Tensor:
+        deviations = (raw - self.mean) * (-self.log_std).exp()
+        density = -0.5 * deviations.square() - (self.log_std + 0.5 * math.log(2 * math.pi))
+        if self.squashed:
+            density = density - 2 * (math.log(2) - raw - F.softplus(-2 * raw))
+        return (density * self.dimensions).sum(-1)
+
+    def log_prob(self, actions: Tensor) -> Tensor:
+        return self.raw_log_prob(actions.clamp(-INSIDE, INSIDE).atanh() if self.squashed else actions)
+
+    def sample(self, count: int) -> tuple[Tensor, Tensor]:
+        raw = self.raw_sample(count)
+        return self.bounded(raw), self.raw_log_prob(raw)

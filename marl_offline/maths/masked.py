@@ -1,0 +1,25 @@
+"""Reductions over valid steps. Statistics stay per agent, so that learners can be isolated."""
+
+import torch
+from torch import Tensor
+
+EXCLUDED = -1e30  # finite, since 0 * -inf is NaN
+BATCH_AND_TIME = (-3, -2)
+
+
+def agent_mean(values: Tensor, mask: Tensor) -> Tensor:
+    """`[..., agent]`: each agent's mean over its valid steps, or 0 if it has none."""
+    if values.shape[-3:-1] != mask.shape[-3:-1] or values.shape[-1] not in (1, mask.shape[-1]):
+        raise ValueError(f"values {tuple(values.shape)} do not fit the mask {tuple(mask.shape)}")
+    shares = mask / mask.sum(BATCH_AND_TIME, keepdim=True).clamp(min=1)
+    return (values * shares).sum(BATCH_AND_TIME)
+
+
+def masked_mean(values: Tensor, mask: Tensor) -> Tensor:
+    """The mean of the agents' means, and over any leading axes."""
+    return agent_mean(values, mask).mean()
+
+
+def exclude(values: Tensor, allowed: Tensor) -> Tensor:
+    """Keep disallowed entries out of any max, softmax or logsumexp that follows."""
+    return torch.where(allowed, values, EXCLUDED)

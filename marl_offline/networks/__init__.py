@@ -1,0 +1,1 @@
+"""Networks for a team. They alone know how weights are shared between agents."""

@@ -1,0 +1,64 @@
+"""Per-agent value functions. Results have the ensemble axis first."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+from torch import Tensor, nn
+
+from marl_offline.data.batch import Steps
+from marl_offline.maths.distributions import pick
+from marl_offline.networks.layout import Layout, Shape
+from marl_offline.networks.network import Network
+
+
+@dataclass(frozen=True)
+class ActionValues:
+    """Q at some steps, as a function of the action. Actions may have a draw axis."""
+
+    at: Callable[[Tensor], Tensor]
+    steps: Steps
+    state_value: Tensor | None = None
+
+    def __call__(self, actions: Tensor) -> Tensor:
+        return self.at(actions)
+
+    @cached_property
+    def logged(self) -> Tensor:
+        return self.at(self.steps.actions)
+
+
+class Value(nn.Module):
+    def __init__(self, layout: Layout, shape: Shape, ensemble: int = 1) -> None:
+        super().__init__()
+        self.network = Network(layout, shape, 1, ensemble=ensemble)
+
+    def forward(self, steps: Steps) -> Tensor:
+        return self.network(steps)[..., 0]
+
+
+class Critic(nn.Module):
+    """Has one output for each discrete action, and takes any other kind of action as an input.
+
+    `with_value` adds a state value, which for discrete actions is one more output.
+    """
+
+    def __init__(
+        self, layout: Layout, shape: Shape, ensemble: int = 1, with_value: bool = False
+    ) -> None:
+        super().__init__()
+        self.discrete, self.with_value = layout.discrete, with_value
+        if self.discrete:
+            self.network = Network(layout, shape, layout.slots + with_value, ensemble=ensemble)
+        else:
+            self.network = Network(layout, shape, 1, extra=layout.slots, ensemble=ensemble)
+            self.value = Value(layout, shape, ensemble) if with_value else None
+
+    def forward(self, steps: Steps) -> ActionValues:
+        features = self.network.encode(steps)
+        if self.discrete:
+            table = self.network.head(features).movedim(-1, 1)
+            value = table[:, -1] if self.with_value else None
+            return ActionValues(lambda actions: pick(table, actions), steps, value)
+        value = None if self.value is None else self.value(steps)
+        return ActionValues(lambda a: self.network.head(features, a)[..., 0], steps, value)

@@ -1,0 +1,108 @@
+"""Layers whose weights are stacked as `[ensemble, weight set, ...]`.
+
+They work on packed values `[ensemble, lane, row, feature]`. One lane holds all agents' rows when
+they share weights; otherwise each agent has a lane. One batched product serves every lane.
+"""
+
+import math
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from marl_offline.networks.layout import Shape
+
+
+class Stacked(nn.Module):
+    """Base of the modules that own per-agent weights."""
+
+    set_of_lane: Tensor
+
+    def __init__(self, weight_sets: list[int], ensemble: int = 1) -> None:
+        super().__init__()
+        self.stack = (ensemble, len(set(weight_sets)))
+        self.lanes = 1 if self.stack[1] == 1 else len(weight_sets)
+        self.register_buffer("set_of_lane", torch.tensor(weight_sets), persistent=False)
+
+    def uniform(self, bound: float, *shape: int) -> nn.Parameter:
+        return nn.Parameter(torch.empty(*self.stack, *shape).uniform_(-bound, bound))
+
+    def constant(self, value: float, *shape: int) -> nn.Parameter:
+        return nn.Parameter(torch.full((*self.stack, *shape), float(value)))
+
+    def by_lane(self, weights: Tensor) -> Tensor:
+        return weights if self.lanes == self.stack[1] else weights.index_select(1, self.set_of_lane)
+
+    def pack(self, values: Tensor) -> Tensor:
+        """`[ensemble, ..., agent, feature]` to `[ensemble, lane, row, feature]`."""
+        values = values if self.lanes == 1 else values.movedim(-2, 1)
+        return values.reshape(len(values), self.lanes, -1, values.shape[-1])
+
+    def unpack(self, packed: Tensor, axes: tuple[int, ...]) -> Tensor:
+        """The inverse of `pack`, where `axes` are the sizes of `[..., agent]`."""
+        if self.lanes == 1:
+            return packed.reshape(len(packed), *axes, -1)
+        return packed.reshape(len(packed), self.lanes, *axes[:-1], -1).movedim(1, -2)
+
+
+class PerAgent(Stacked):
+    """A learned vector for each weight set, such as a policy's log deviation."""
+
+    def __init__(self, weight_sets: list[int], width: int, value: float) -> None:
+        super().__init__(weight_sets)
+        self.value = self.constant(value, width)
+
+    def forward(self) -> Tensor:
+        return self.by_lane(self.value)[0]
+
+
+class Linear(Stacked):
+    def __init__(self, weight_sets: list[int], ensemble: int, inputs: int, outputs: int) -> None:
+        super().__init__(weight_sets, ensemble)
+        self.weight = self.uniform(1 / math.sqrt(inputs), inputs, outputs)
+        self.bias = self.uniform(1 / math.sqrt(inputs), 1, outputs)
+
+    def forward(self, packed: Tensor) -> Tensor:
+        members = (self.stack[0], self.lanes)
+        weight, bias = (self.by_lane(part).flatten(0, 1) for part in (self.weight, self.bias))
+        inputs = packed.expand(*members, -1, -1).flatten(0, 1)
+        return torch.baddbmm(bias, inputs, weight).unflatten(0, members)
+
+
+class LayerNorm(nn.Module):
+    """Has no gain or bias of its own, which would have to be kept apart for each agent."""
+
+    def forward(self, packed: Tensor) -> Tensor:
+        return F.layer_norm(packed, packed.shape[-1:])
+
+
+def hidden_layers(
+    weight_sets: list[int], ensemble: int, widths: list[int], shape: Shape
+) -> list[nn.Module]:
+    """Activated layers that lead from `widths[0]` features through the other widths."""
+    layers: list[nn.Module] = []
+    for inputs, outputs in pairwise(widths):
+        layers.append(Linear(weight_sets, ensemble, inputs, outputs))
+        if shape.layer_norm:
+            layers.append(LayerNorm())
+        layers.append(activation(shape))
+    return layers
+
+
+def activation(shape: Shape) -> nn.Module:
+    return nn.ReLU() if shape.activation == "relu" else nn.SiLU()
+
+
+class MLP(Stacked):
+    """Maps `[1 or ensemble, ..., agent, inputs]` to `[ensemble, ..., agent, outputs]`."""
+
+    def __init__(self, weight_sets: list[int], ensemble: int, widths: list[int], shape: Shape) -> None:
+        super().__init__(weight_sets, ensemble)
+        self.layers = nn.Sequential(
+            *hidden_layers(weight_sets, ensemble, widths[:-1], shape),
+            Linear(weight_sets, ensemble, *widths[-2:]),
+        )
+
+    def forward(self, values: Tensor) -> Tensor:
+        return self.unpack(self.layers(self.pack(values)), values.shape[1:-1])

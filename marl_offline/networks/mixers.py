@@ -1,0 +1,101 @@
+"""Mixers join per-agent values into the team's. Absent agents add nothing.
+
+A mixer maps steps to a `Mixing`, which can then mix any number of `[..., B, T, agent]` values.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from marl_offline.data.batch import Steps
+from marl_offline.networks.layers import MLP
+from marl_offline.networks.layout import Layout, Shape
+
+MixerName = Literal["linear", "vdn", "qmix", "none"]
+
+
+@dataclass(frozen=True)
+class Mixing:
+    mix: Callable[[Tensor], Tensor]
+    credit: Tensor  # [B, T, agent]: each agent's weight w_i ≥ 0 in the team's value
+
+    def __call__(self, values: Tensor) -> Tensor:
+        return self.mix(values)
+
+
+class StateFunction(MLP):
+    """A function of the global state, with weights that belong to the whole team."""
+
+    def __init__(self, layout: Layout, *widths: int) -> None:
+        super().__init__([0], 1, [layout.state_width, *widths], Shape(widths[:-1]))
+
+    def forward(self, state: Tensor) -> Tensor:
+        return super().forward(state[None])[0]
+
+
+def _shares(weights: Tensor) -> Tensor:
+    return weights / weights.sum(-1, keepdim=True).clamp(min=1e-10)
+
+
+class NoMixer(nn.Module):
+    """Each agent keeps its own value."""
+
+    def forward(self, steps: Steps) -> Mixing:
+        return Mixing(lambda values: values, torch.ones_like(steps.present))
+
+
+class VDN(nn.Module):
+    """`Q_tot = Σ Q_i`."""
+
+    def forward(self, steps: Steps) -> Mixing:
+        return Mixing(lambda values: (values * steps.present).sum(-1, keepdim=True), steps.present)
+
+
+class LinearMixer(nn.Module):
+    """`Q_tot = Σ w_i(s) Q_i + b(s)`, with weights that are non-negative and sum to 1."""
+
+    def __init__(self, layout: Layout, hidden: int, bias: bool = True) -> None:
+        super().__init__()
+        self.bias = bias
+        self.network = StateFunction(layout, hidden, layout.agents + 1)
+
+    def forward(self, steps: Steps) -> Mixing:
+        outputs = self.network(steps.state)
+        weights = _shares(outputs[..., :-1].sigmoid() * steps.present)
+        bias = outputs[..., -1:] if self.bias else 0
+        return Mixing(lambda values: (weights * values).sum(-1, keepdim=True) + bias, weights)
+
+
+class QMIX(nn.Module):
+    """`Q_tot = |W2(s)| · elu(|W1(s)| q + b1(s)) + v(s)`. Credit is `|W1| |W2|`, normalised."""
+
+    def __init__(self, layout: Layout, hidden: int, width: int) -> None:
+        super().__init__()
+        self.first = StateFunction(layout, hidden, layout.agents * width)
+        self.first_bias = StateFunction(layout, width)
+        self.second = StateFunction(layout, hidden, width)
+        self.second_bias = StateFunction(layout, width, 1)
+
+    def forward(self, steps: Steps) -> Mixing:
+        state = steps.state.contiguous()
+        first = self.first(state).abs().unflatten(-1, (steps.present.shape[-1], -1))
+        second = self.second(state).abs()
+        first_bias, second_bias = self.first_bias(state), self.second_bias(state)
+
+        def mix(values: Tensor) -> Tensor:
+            hidden = F.elu(((values * steps.present)[..., None] * first).sum(-2) + first_bias)
+            return (hidden * second).sum(-1, keepdim=True) + second_bias
+
+        return Mixing(mix, _shares((first * second[..., None, :]).sum(-1) * steps.present))
+
+
+def make_mixer(name: MixerName, layout: Layout, hidden: int, width: int, bias: bool) -> nn.Module:
+    if name == "linear":
+        return LinearMixer(layout, hidden, bias)
+    if name == "qmix":
+        return QMIX(layout, hidden, width)
+    return VDN() if name == "vdn" else NoMixer()

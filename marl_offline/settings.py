@@ -1,0 +1,167 @@
+"""Typed settings from a YAML file and `key=value` words."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Annotated, Any, Self, get_args
+
+import yaml
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from marl_offline.errors import InputError, unknown
+from marl_offline.files import PathLike
+
+Count = Annotated[int, Field(gt=0)]
+Natural = Annotated[int, Field(ge=0)]
+Positive = Annotated[float, Field(gt=0)]
+NonNegative = Annotated[float, Field(ge=0)]
+Fraction = Annotated[float, Field(ge=0, le=1)]
+Share = Annotated[float, Field(gt=0, le=1)]
+Seed = Annotated[int, Field(ge=0, lt=2**32)]
+
+MAX_YAML_BYTES = 1 << 20
+MAX_YAML_DEPTH = 20
+MAX_YAML_VALUES = 100_000
+# The values of these keys are names, even where YAML would read a number or a date.
+TEXT_KEYS = frozenset({"out", "data", "env", "behaviour", "algo"})
+
+
+class Settings(BaseModel):
+    """Frozen options, where an unknown key is an error with a suggestion."""
+
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        allow_inf_nan=False,
+        use_attribute_docstrings=True,
+        defer_build=True,
+    )
+
+    @classmethod
+    def parse(cls, values: Mapping[str, Any], also_known: Iterable[str] = ()) -> Self:
+        """Validate `values`. `also_known` names are only offered as suggestions."""
+        try:
+            return cls.model_validate(values)
+        except ValidationError as error:
+            problems = error.errors()
+        first = min(problems, key=lambda problem: problem["type"] != "extra_forbidden")
+        key, model = _locate(cls, first["loc"])
+        if first["type"] == "extra_forbidden":
+            prefix = f"{key}." if key else ""
+            known = [*(prefix + name for name in model.model_fields), *also_known]
+            raise unknown("setting", prefix + str(first["loc"][-1]), known)
+        if first["type"] == "missing":
+            raise InputError(f"The setting '{key}' is required.")
+        same_key = (p["msg"] for p in problems if _locate(cls, p["loc"])[0] == key)
+        reason = ", or ".join(dict.fromkeys(map(_plain, same_key)))
+        if not key:
+            raise InputError(f"Bad settings: {reason}.")
+        raise InputError(f"Bad value {first['input']!r:.80} for '{key}': {reason}.")
+
+
+def _plain(message: str) -> str:
+    return message.removeprefix("Value error, ").replace("Input should", "it should").rstrip(".")
+
+
+def _locate(model: type[BaseModel], location: tuple[Any, ...]) -> tuple[str, type[BaseModel]]:
+    """The dotted key of an error, without pydantic's union tags, and the model that it is in."""
+    names = []
+    for part in location:
+        if part in model.model_fields:
+            names.append(part)
+            model = _model_within(model.model_fields[part].annotation) or model
+    return ".".join(names), model
+
+
+def _model_within(annotation: Any) -> type[BaseModel] | None:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        return annotation
+    return next(filter(None, map(_model_within, get_args(annotation))), None)
+
+
+class _Loader(yaml.SafeLoader):
+    """Refuses a repeated key, of which PyYAML would silently keep the last."""
+
+    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
+        node = super().compose_mapping_node(anchor)
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode):
+                if key.value in seen:
+                    raise yaml.YAMLError(f"line {key.start_mark.line + 1} repeats '{key.value}'")
+                seen.add(key.value)
+        return node
+
+
+def _check_extent(root: yaml.Node) -> None:
+    """Count values with aliases expanded, before anything is built from them."""
+    pending = [(root, 1)]
+    for _ in range(MAX_YAML_VALUES):
+        if not pending:
+            return
+        node, depth = pending.pop()
+        if depth > MAX_YAML_DEPTH:
+            raise RecursionError
+        if isinstance(node, yaml.MappingNode):
+            pending.extend((part, depth + 1) for pair in node.value for part in pair)
+        elif isinstance(node, yaml.SequenceNode):
+            pending.extend((item, depth + 1) for item in node.value)
+    raise yaml.YAMLError(f"it has over {MAX_YAML_VALUES:,} values")
+
+
+def _parse_yaml(text: str | bytes, source: str) -> Any:
+    try:
+        loader = _Loader(text)
+        root = loader.get_single_node()
+        if root is None:
+            return None
+        _check_extent(root)
+        return loader.construct_document(root)
+    except RecursionError:
+        raise InputError(f"{source} is nested over {MAX_YAML_DEPTH} levels deep.") from None
+    except (yaml.YAMLError, ValueError) as error:
+        raise InputError(f"Cannot read {source} as YAML: {' '.join(str(error).split())}") from None
+
+
+def read_yaml(path: PathLike) -> dict[str, Any]:
+    """The `key: value` pairs of a YAML file."""
+    path = Path(path).expanduser()
+    if not path.is_file():
+        raise InputError(f"There is no settings file at {path}.")
+    if path.stat().st_size > MAX_YAML_BYTES:
+        raise InputError(f"{path} is over {MAX_YAML_BYTES >> 20} MiB, too large for settings.")
+    values = _parse_yaml(path.read_bytes(), str(path))
+    if not isinstance(values, dict | None):
+        raise InputError(f"{path} should hold 'key: value' lines.")
+    return values or {}
+
+
+def parse_words(words: Iterable[str]) -> dict[str, Any]:
+    """Read `key=value` words, where a value is YAML and a key may be dotted."""
+    values = {}
+    for word in words:
+        key, equals, text = word.partition("=")
+        if not (key and equals):
+            raise InputError(f"Expected key=value, but got '{word}'.")
+        is_text = key in TEXT_KEYS and text != "null" and not (key == "data" and text[:1] == "[")
+        values[key] = text if is_text else _parse_yaml(text, f"the value of '{key}'")
+    return merge(values)
+
+
+def merge(*layers: Mapping[str, Any]) -> dict[str, Any]:
+    """Lay settings over each other, later ones winning. Dotted keys reach into sections."""
+    merged: dict[str, Any] = {}
+    for layer in layers:
+        for dotted, value in layer.items():
+            key, *inner = str(dotted).split(".")
+            if len(inner) > MAX_YAML_DEPTH:
+                raise InputError(f"'{key}' is nested over {MAX_YAML_DEPTH} levels deep.")
+            for name in reversed(inner):
+                value = {name: value}
+            merged[key] = _overlay(merged.get(key), value)
+    return merged
+
+
+def _overlay(below: Any, above: Any) -> Any:
+    if not (isinstance(below, dict) and isinstance(above, dict)):
+        return above
+    return below | {key: _overlay(below.get(key), value) for key, value in above.items()}

@@ -1,0 +1,1 @@
+"""The one trainer: updates, engines, checkpoints and logs."""

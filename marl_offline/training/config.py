@@ -1,0 +1,59 @@
+"""The settings of a run: those of its algorithm, and these."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from pydantic import Field
+
+from marl_offline.algorithms import Algorithm, AlgorithmConfig, find_algorithm, registered
+from marl_offline.errors import InputError
+from marl_offline.settings import Count, Natural, Seed, Settings
+
+
+class RunConfig(Settings):
+    algo: str = "icq"
+    """The algorithm's name."""
+    time_limit: Count | None = None
+    """Episodes of this many steps are time-outs, whatever the file's flags say."""
+    env_args: dict[str, Any] = Field(default_factory=dict)
+    """Arguments of the environment `env`."""
+    seed: Seed = 0
+    """Fixes the first weights, the batches and the evaluation episodes."""
+    device: str = Field("auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$")
+    """`auto`, `cpu`, `cuda` or `cuda:N`."""
+    engine: Literal["auto", "eager", "replay", "replay_onednn", "cuda_graph"] = "auto"
+    """How updates run. `eager` is plain PyTorch, for debugging."""
+    threads: Count | None = None
+    """CPU threads. By default PyTorch's count, but at most 4."""
+    log_every: Count = 250
+    """Updates between log points."""
+    checkpoint_every: Count = 2000
+    """Updates between checkpoints."""
+    eval_every: Natural = 0
+    """Updates between evaluations in `env`. With 0, only the final policy is evaluated."""
+    eval_episodes: Count = 320
+    """Episodes in each evaluation."""
+
+
+@dataclass(frozen=True)
+class Config:
+    run: RunConfig
+    algorithm: type[Algorithm]
+    learning: AlgorithmConfig
+
+    @classmethod
+    def parse(cls, values: Mapping[str, Any]) -> "Config":
+        """Split and validate settings, other than `data`, `env` and `out`."""
+        run = RunConfig.parse({k: v for k, v in values.items() if k in RunConfig.model_fields})
+        algorithm = find_algorithm(run.algo)
+        options = {k: v for k, v in values.items() if k not in RunConfig.model_fields}
+        for key in options.keys() - algorithm.Config.model_fields.keys():
+            owners = [name for name, other in registered().items() if key in other.Config.model_fields]
+            if owners:
+                raise InputError(f"{run.algo} has no setting '{key}'. These do: {', '.join(owners)}.")
+        others = [*RunConfig.model_fields, "data", "env", "out"]
+        return cls(run, algorithm, algorithm.Config.parse(options, also_known=others))
+
+    def values(self) -> dict[str, Any]:
+        return self.run.model_dump(mode="json") | self.learning.model_dump(mode="json")

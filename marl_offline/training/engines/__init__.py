@@ -1,0 +1,48 @@
+"""Ways to run the same update: as written, from a recorded tape, or as a CUDA graph."""
+
+from collections.abc import Callable
+from typing import Literal
+
+import torch
+
+from marl_offline.training.engines.kernels import prefers_onednn
+from marl_offline.training.engines.replay import replay
+from marl_offline.training.engines.tape import record
+from marl_offline.training.learner import Learner
+
+EngineName = Literal["eager", "replay", "replay_onednn", "cuda_graph"]
+Step = Callable[[], None]
+CUDA_WARM_UP = 3
+
+
+def default_engine(device: torch.device) -> EngineName:
+    if device.type == "cuda":
+        return "cuda_graph"
+    return "replay_onednn" if prefers_onednn() else "replay"
+
+
+def accelerate(step: Step, engine: EngineName, learner: Learner) -> Step:
+    """A faster `step`. Its trial runs leave the learner as it was, so resuming stays exact."""
+    if engine == "eager":
+        return step
+    before = learner.snapshot()
+    if engine == "cuda_graph":
+        fast = _capture(step, learner.device)
+    else:
+        fast = replay(record(step), onednn=engine == "replay_onednn")
+    learner.restore(before)
+    return fast
+
+
+def _capture(step: Step, device: torch.device) -> Step:
+    with torch.cuda.device(device):
+        side = torch.cuda.Stream()
+        side.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(side):
+            for _ in range(CUDA_WARM_UP):
+                step()
+        torch.cuda.current_stream().wait_stream(side)
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph, stream=side):
+            step()
+    return graph.replay

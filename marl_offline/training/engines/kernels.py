@@ -1,0 +1,98 @@
+"""Binds a recorded call to the fastest CPU kernel that writes into its fixed result."""
+
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+aten = torch.ops.aten
+Kernel = Callable[[], Any]
+
+FACTORY_OPTIONS = {"dtype", "layout", "device", "pin_memory", "memory_format"}
+UNFILLED = {aten.empty, aten.empty_like, aten.empty_strided, aten.new_empty}
+ONEDNN_LEAST_WORK = 1_500_000  # multiplications; below this, its cost per call outweighs its rate
+ONEDNN_LEAST_WIDTH = 4
+
+
+def prefers_onednn() -> bool:
+    """MKL, PyTorch's default for products, runs at about half of oneDNN's rate on AMD's CPUs."""
+    name = str(torch.cpu.get_capabilities().get("cpu_name", ""))
+    return "AMD" in name and torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
+
+
+def bind(
+    operator: Any, args: Any, kwargs: dict[str, Any], results: list[Any], onednn: bool
+) -> list[Kernel]:
+    if operator.overloadpacket in UNFILLED:
+        return []
+    if not results:
+        return [partial(operator._op, *args, **kwargs)]
+    out = results[0]
+    if operator in (aten._to_copy.default, aten.clone.default):
+        return [partial(out.copy_, args[0])]
+    if operator is aten.relu.default:
+        return [partial(torch.clamp_min, args[0], 0, out=out)]
+    if operator in (aten.bmm.default, aten.baddbmm.default) and not kwargs:
+        return _products(out, args[-2], args[-1], args[0] if len(args) == 3 else None, onednn)
+    if operator is aten.tanh.default and onednn:  # MKL's tanh is as slow as its products
+        two, minus_one = torch.tensor(2.0), torch.tensor(-1.0)
+        doubled = partial(torch.mul, args[0], two, out=out)
+        return [doubled, out.sigmoid_, partial(torch.add, minus_one, out, alpha=2, out=out)]
+    variant = _out_variant(operator)
+    if variant is None or any(result is None for result in results):
+        return [partial(_call_and_copy, partial(operator._op, *args, **kwargs), results)]
+    arguments = variant._schema.arguments
+    options = {a.name: kwargs[a.name] for a in arguments if a.name in kwargs}
+    outs = zip((a.name for a in arguments if a.is_out), results, strict=True)
+    return [partial(variant._op, *args, **options, **dict(outs))]
+
+
+@cache
+def _out_variant(operator: Any) -> Any:
+    """The overload that takes the same arguments and writes into given tensors, if any."""
+
+    def inputs(overload: Any) -> list[tuple[str, str]]:
+        arguments = overload._schema.arguments
+        return [(a.name, str(a.type)) for a in arguments if not a.is_out and a.name not in FACTORY_OPTIONS]
+
+    packet = operator.overloadpacket
+    for overload in (getattr(packet, name) for name in packet.overloads()):
+        outs = [str(a.type) for a in overload._schema.arguments if a.is_out]
+        if set(outs) == {"Tensor"} and inputs(overload) == inputs(operator):
+            return overload
+    return None
+
+
+def _call_and_copy(kernel: Kernel, results: list[Tensor | None]) -> None:
+    values = kernel()
+    for result, value in zip(results, [values] if isinstance(values, Tensor) else values, strict=True):
+        if result is not None:
+            result.copy_(value)
+
+
+def _products(out: Tensor, left: Tensor, right: Tensor, bias: Tensor | None, onednn: bool) -> list[Kernel]:
+    """Kernels for `out = left @ right + bias` on stacks of matrices."""
+    count, rows, columns = out.shape
+    inner = left.shape[-1]
+    large = rows * inner * columns >= ONEDNN_LEAST_WORK and min(rows, inner, columns) >= ONEDNN_LEAST_WIDTH
+    if onednn and large and out.dtype == torch.float32 and (bias is None or bias.shape == (count, 1, columns)):
+        return [
+            _onednn_product(out[i], left[i], right[i], None if bias is None else bias[i, 0])
+            for i in range(count)
+        ]
+    if bias is None:
+        return [partial(torch.bmm, left, right, out=out)]
+    return [partial(torch.baddbmm, bias, left, right, out=out)]
+
+
+def _onednn_product(out: Tensor, left: Tensor, right: Tensor, bias: Tensor | None) -> Kernel:
+    linear = torch.ops.mkldnn._linear_pointwise.default._op
+    # oneDNN copies a transposed left factor, so a weight gradient puts its smaller one there.
+    if bias is None and not left.is_contiguous() and right.numel() < left.numel() // 2:
+        out, left, right = out.T, right.T, left.T
+    weight = right.T
+    if weight.is_contiguous() or right.is_contiguous():
+        return lambda: out.copy_(linear(left, weight, bias, "none", [], ""))
+    return lambda: out.copy_(linear(left, weight.contiguous(), bias, "none", [], ""))

@@ -1,0 +1,98 @@
+"""The files of a run. The checkpoint is the one source of truth; the rest is derived from it."""
+
+import json
+import platform
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import yaml
+from filelock import FileLock, Timeout
+
+from marl_offline.errors import InputError
+from marl_offline.files import PARTIAL, write_text
+from marl_offline.policy import FILE_NAME, Policy
+from marl_offline.tensorfile import Tensors, read_tensors, write_tensors
+
+CHECKPOINT_VERSION = 1
+CHECKPOINT = "checkpoint.safetensors"
+LOCK = ".run.lock"
+PACKAGES = ("marl-offline", "torch", "numpy", "pettingzoo", "gymnasium")
+# These may differ when a run is continued: `data` is compared by content, `steps` may grow.
+FREE_SETTINGS = {"data", "steps", "checkpoint_every", "log_every", "eval_every", "eval_episodes"}
+KEPT_SETTINGS = {"device": "auto", "engine": "auto", "threads": None}
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Claim the folder, which must be empty or an earlier attempt at a run."""
+        if self.path.exists() and not self._is_free_or_a_run():
+            raise InputError(f"{self.path} holds other files. Choose a new folder for the run.")
+        self.path.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(self.path / LOCK)
+        try:
+            lock.acquire(timeout=0)
+        except Timeout:
+            raise InputError(f"Another process is training in {self.path}.") from None
+        try:
+            for leftover in self.path.glob(f".*{PARTIAL}"):
+                leftover.unlink()
+            yield
+        finally:
+            lock.release()
+
+    def _is_free_or_a_run(self) -> bool:
+        if not self.path.is_dir():
+            return False
+        names = [file.name for file in self.path.iterdir()]
+        return CHECKPOINT in names or all(n == LOCK or n.endswith(PARTIAL) for n in names)
+
+    def read_checkpoint(self) -> tuple[dict[str, Any], Tensors] | None:
+        path = self.path / CHECKPOINT
+        return read_tensors(path, "checkpoint", CHECKPOINT_VERSION) if path.exists() else None
+
+    def write_checkpoint(self, header: dict[str, Any], tensors: Tensors) -> None:
+        write_tensors(self.path / CHECKPOINT, "checkpoint", CHECKPOINT_VERSION, header, tensors)
+
+    def write_progress(self, policy: Policy, history: list[dict[str, float]]) -> None:
+        policy.save(self.path / FILE_NAME)
+        write_text(self.path / "metrics.jsonl", "".join(json.dumps(row) + "\n" for row in history))
+
+    def write_setup(self, settings: dict[str, Any]) -> None:
+        write_text(self.path / "config.yaml", yaml.safe_dump(settings, sort_keys=False))
+        versions = {"python": platform.python_version()} | {p: version(p) for p in PACKAGES}
+        write_text(self.path / "versions.json", json.dumps(versions, indent=1))
+        (self.path / "result.json").unlink(missing_ok=True)
+        shutil.rmtree(self.path / "tensorboard", ignore_errors=True)
+
+    def write_result(self, result: dict[str, Any]) -> None:
+        write_text(self.path / "result.json", json.dumps(result, indent=1))
+
+    def continued_settings(
+        self, asked: dict[str, Any], fingerprint: str, header: dict[str, Any]
+    ) -> dict[str, Any]:
+        """The settings to go on with. Refuses any that would make this another run."""
+        begun = header["settings"]
+        settings = asked | {k: begun[k] for k, auto in KEPT_SETTINGS.items() if asked[k] == auto}
+        differences = [
+            f"{key} was {begun[key]!r} and is now {value!r}"
+            for key, value in settings.items()
+            if key not in FREE_SETTINGS and begun.get(key, value) != value
+        ]
+        if fingerprint != header["fingerprint"]:
+            differences.append("the content of the data differs")
+        if settings["steps"] < begun["steps"]:
+            differences.append(f"steps was {begun['steps']} and cannot fall to {settings['steps']}")
+        if differences:
+            raise InputError(
+                f"{self.path} holds a run with other settings: {'; '.join(differences[:5])}. "
+                "Repeat its settings to continue it, or choose another folder."
+            )
+        return settings

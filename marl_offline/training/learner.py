@@ -1,0 +1,154 @@
+"""An algorithm with its data, scaling and optimisers: everything that one update touches."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from marl_offline.algorithms import Algorithm, AlgorithmConfig, Update, find_algorithm
+from marl_offline.algorithms.base import Follower, Losses
+from marl_offline.algorithms.config import CriticConfig
+from marl_offline.data.batch import Batch
+from marl_offline.data.dataset import Dataset
+from marl_offline.data.sampling import Sampler, Windows
+from marl_offline.data.scaling import Scaling
+from marl_offline.errors import InputError
+from marl_offline.networks.layout import Layout
+from marl_offline.policy import Policy
+from marl_offline.training.optimisers import Optimiser
+
+Work = tuple[tuple[Update, ...], tuple[Follower, ...]]
+
+
+class Learner:
+    """Usable in a loop of your own: `learner.update(learner.sampler.draw())`."""
+
+    def __init__(
+        self,
+        algorithm: type[Algorithm],
+        config: AlgorithmConfig,
+        data: Dataset,
+        device: str | torch.device = "cpu",
+    ) -> None:
+        refuse_other_actions(algorithm, data)
+        self.config, self.device = config, torch.device(device)
+        state_width = 0 if data.state is None else data.state.shape[1]
+        self.layout = Layout(data.team, config.sharing, config.agent_ids, config.last_action, state_width)
+        self.scaling = _fit_scaling(data, config, state_width).to(device)
+        self.sampler = Sampler(data, self.scaling, _windows(data, config))
+        self.algorithm = algorithm(config, self.layout, self.sampler).to(device)
+        self.phases = self.algorithm.phases()
+        trained = {m for phase in self.phases for update in phase.updates for m in update.trains}
+        self.names = {module: name for name, module in self.algorithm.named_modules()}
+        self.optimisers = {
+            module: Optimiser(module, config)
+            for module in self.names
+            if module in trained and next(module.parameters(), None) is not None
+        }
+        self.rate_factor = torch.ones((), device=device)
+        self.step = 0
+
+    @classmethod
+    def create(cls, algo: str, data: Dataset, device: str = "cpu", **options: Any) -> "Learner":
+        algorithm = find_algorithm(algo)
+        return cls(algorithm, algorithm.Config.parse(options), data, device)
+
+    @property
+    def parameters(self) -> int:
+        """The number of trained values."""
+        return sum(w.numel() for optimiser in self.optimisers.values() for w in optimiser.weights)
+
+    def policy(self, origin: dict[str, Any] | None = None) -> Policy:
+        """A copy of the current policy, on the CPU."""
+        return Policy(self.layout, self.scaling, self.algorithm.deployed(), origin or {})
+
+    def update(self, batch: Batch, phase: int = -1) -> Losses:
+        """Take one plain, eager step of a phase."""
+        return self.apply(self.advance(phase), batch)
+
+    def advance(self, phase: int) -> Work:
+        """Count a step, set its learning rate and return what is due in it."""
+        if self.config.schedule == "cosine":
+            progress = min(self.step / self.config.steps, 1)
+            self.rate_factor.fill_(0.5 + 0.5 * math.cos(math.pi * progress))
+        self.step += 1
+        updates = self.phases[phase].updates
+        followers = (
+            follower
+            for follower in self.algorithm.followers
+            if self.step % follower.every == 0 and any(follower.source in u.trains for u in updates)
+        )
+        return tuple(u for u in updates if self.step % u.every == 0), tuple(followers)
+
+    def apply(self, work: Work, batch: Batch) -> Losses:
+        metrics: Losses = {}
+        for update in work[0]:
+            losses = update.losses(batch)
+            total = torch.stack([v for name, v in losses.items() if name.endswith("loss")]).sum()
+            self._descend(total, [(m, r) for m, r in update.trains.items() if m in self.optimisers])
+            metrics |= {name: value.detach() for name, value in losses.items()}
+        with torch.no_grad():
+            for follower in work[1]:
+                if copies := list(follower.copy.parameters()):
+                    torch._foreach_lerp_(copies, list(follower.source.parameters()), follower.rate)
+        return metrics
+
+    def _descend(self, loss: Tensor, rates: Sequence[tuple[nn.Module, float]]) -> None:
+        weights = [weight for module, _ in rates for weight in self.optimisers[module].weights]
+        gradients = iter(torch.autograd.grad(loss, weights, materialize_grads=True))
+        for module, rate in rates:
+            optimiser = self.optimisers[module]
+            optimiser.step([next(gradients) for _ in optimiser.weights], self.rate_factor * rate)
+
+    def state(self) -> dict[str, Tensor]:
+        """Every tensor that an update can change, by reference."""
+        state = {f"algorithm.{k}": value for k, value in self.algorithm.state_dict().items()}
+        for module, optimiser in self.optimisers.items():
+            state |= {f"optimiser.{self.names[module]}.{k}": v for k, v in optimiser.state().items()}
+        return state
+
+    def snapshot(self) -> dict[str, Tensor]:
+        """A copy of the state, with the random generator's."""
+        cuda = self.device.type == "cuda"
+        random = torch.cuda.get_rng_state(self.device) if cuda else torch.get_rng_state()
+        return {name: value.clone() for name, value in self.state().items()} | {"random": random}
+
+    def restore(self, snapshot: dict[str, Tensor]) -> None:
+        for name, value in self.state().items():
+            value.copy_(snapshot[name])
+        if self.device.type == "cuda":
+            torch.cuda.set_rng_state(snapshot["random"], self.device)
+        else:
+            torch.set_rng_state(snapshot["random"])
+
+
+def refuse_other_actions(algorithm: type[Algorithm], data: Dataset) -> None:
+    if (kind := data.team.action_kind) not in algorithm.actions:
+        name = "MultiDiscrete" if kind == "multi_discrete" else kind
+        reason = "Use bc or icq." if kind == "multi_discrete" else algorithm.refusal
+        raise InputError(f"{algorithm.name} does not take {name} actions. {reason}".strip())
+
+
+def _fit_scaling(data: Dataset, config: AlgorithmConfig, state_width: int) -> Scaling:
+    scaling = Scaling(data.team, state_width, config.standardise)
+    alike = "independent" if config.sharing == "independent" else "grouped"
+    scaling.fit_inputs(data, data.team.weight_sets(alike))
+    if isinstance(config, CriticConfig):
+        scaling.fit_rewards(data, config.reward == "team", config.reward_scale, config.centre_rewards)
+    return scaling
+
+
+def _windows(data: Dataset, config: AlgorithmConfig) -> Windows:
+    discount = config.discount if isinstance(config, CriticConfig) else 1.0
+    if discount == "auto":
+        discount = min(max(1 - 1 / int(data.lengths.max()), 0.9), 0.99)
+    return Windows(
+        count=config.batch_size,
+        length=config.window_length(),
+        burn_in=config.burn_in if config.any_recurrent() else 0,
+        discount=discount,
+        team_reward=config.reward == "team",
+        last_action=config.last_action,
+    )

@@ -1,0 +1,120 @@
+"""`train`: from settings and data to a run folder and a policy."""
+
+import os
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from marl_offline.data.building import adopt_spaces
+from marl_offline.data.dataset import Dataset
+from marl_offline.data.formats import load_dataset
+from marl_offline.errors import DataWarning, InputError
+from marl_offline.files import PathLike
+from marl_offline.policy import Policy
+from marl_offline.rollout.environments import Environment, open_environment, version_warnings
+from marl_offline.settings import merge, read_yaml
+from marl_offline.training.config import Config
+from marl_offline.training.engines import default_engine
+from marl_offline.training.folder import RunFolder
+from marl_offline.training.learner import Learner, refuse_other_actions
+from marl_offline.training.trainer import Trainer
+
+MAX_DEFAULT_THREADS = 4  # small networks gain nothing from more
+
+
+@dataclass(frozen=True)
+class Run:
+    policy: Policy
+    result: dict[str, Any]  # what `train --json` prints
+    history: list[dict[str, float]]  # one row for each log point
+    path: Path | None
+
+
+def train(config: PathLike | None = None, **overrides: Any) -> Run:
+    """Train a team on logged episodes. Settings come from a YAML file, then from keywords.
+
+    `data` is a path or a `Dataset`. With `out`, the run is kept in that folder, and repeating the
+    call continues it. With `env`, the final policy is evaluated.
+    """
+    values = merge(read_yaml(config) if config else {}, overrides)
+    source, env, out = (values.pop(key, None) for key in ("data", "env", "out"))
+    parsed = Config.parse(values)
+    if source is None:
+        raise InputError("The setting 'data' is required: the path of a dataset.")
+    if env is None and (parsed.run.env_args or parsed.run.eval_every):
+        raise InputError("env_args and eval_every need an environment. Set 'env'.")
+    data = load_dataset(source, time_limit=parsed.run.time_limit)
+    settings = {
+        "data": str(Path(source).absolute()) if isinstance(source, str | os.PathLike) else None,
+        "env": env if isinstance(env, str) else None,
+    } | parsed.values()
+
+    with ExitStack() as stack:
+        notes, environment = data.check(), None
+        if env is not None:
+            environment = stack.enter_context(open_environment(env, parsed.run.env_args))
+            notes += version_warnings(data.origin, environment)
+            data = adopt_spaces(data, environment.team)
+        refuse_other_actions(parsed.algorithm, data)
+        for note in notes:
+            warnings.warn(note, DataWarning, stacklevel=2)
+        _resolve_machine(settings)
+        folder = None if out is None else RunFolder(Path(str(out)).expanduser())
+        if folder:
+            stack.enter_context(folder.locked())
+        trainer = _run(parsed, settings, data, environment, folder)
+    return Run(trainer.policy(), trainer.result(), trainer.history, folder.path if folder else None)
+
+
+def _run(
+    config: Config,
+    settings: dict[str, Any],
+    data: Dataset,
+    environment: Environment | None,
+    folder: RunFolder | None,
+) -> Trainer:
+    checkpoint = folder.read_checkpoint() if folder else None
+    if folder and checkpoint:
+        settings = folder.continued_settings(settings, data.fingerprint, checkpoint[0])
+    settings = settings | _resolve_machine(settings)
+    with _isolated(settings):
+        learner = Learner(config.algorithm, config.learning, data, settings["device"])
+        trainer = Trainer(learner, settings, environment, folder)
+        if checkpoint:
+            trainer.resume(*checkpoint)
+        trainer.run()
+    return trainer
+
+
+def _resolve_machine(settings: dict[str, Any]) -> dict[str, Any]:
+    """The device, engine and thread count, with `auto` decided."""
+    name = settings["device"]
+    device = torch.device(("cuda" if torch.cuda.is_available() else "cpu") if name == "auto" else name)
+    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
+        raise InputError(f"device is {name}, but PyTorch finds {torch.cuda.device_count()} GPUs.")
+    engine = default_engine(device) if settings["engine"] == "auto" else settings["engine"]
+    if engine != "eager" and (engine == "cuda_graph") != (device.type == "cuda"):
+        raise InputError(f"The engine {engine} does not run on the device {device}.")
+    threads = settings["threads"] or min(torch.get_num_threads(), MAX_DEFAULT_THREADS)
+    return {"device": str(device), "engine": engine, "threads": threads}
+
+
+@contextmanager
+def _isolated(settings: dict[str, Any]) -> Iterator[None]:
+    """Seed PyTorch and set its threads, then give the caller's own back."""
+    device, threads = torch.device(settings["device"]), torch.get_num_threads()
+    with torch.random.fork_rng([device] if device.type == "cuda" else []), torch.enable_grad():
+        torch.default_generator.manual_seed(settings["seed"])
+        if device.type == "cuda":
+            with torch.cuda.device(device):
+                torch.cuda.manual_seed(settings["seed"])
+        torch.set_num_threads(settings["threads"])
+        try:
+            yield
+        finally:
+            torch.set_num_threads(threads)

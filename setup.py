@@ -1,0 +1,44 @@
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+EXTRAS = {
+    "mpe": ["mpe2>=1.2"],
+}
+
+setup(
+    name="marl-offline",
+    version="0.1.0",
+    description="Offline multi-agent reinforcement learning in PyTorch",
+    long_description=Path("README.md").read_text(encoding="utf-8"),
+    long_description_content_type="text/markdown",
+    python_requires=">=3.11",
+    packages=[*find_packages(include=["marl_offline", "marl_offline.*"]), "marl_offline_envs"],
+    package_dir={"marl_offline_envs": "envs"},
+    package_data={"marl_offline": ["py.typed"]},
+    install_requires=[
+        "einops>=0.8",
+        "filelock>=3.12",
+        "gymnasium>=1.0",
+        "h5py>=3.10",
+        "numpy>=2.0",
+        "pettingzoo>=1.25",
+        "pydantic>=2.9,<3",
+        "pyyaml>=6.0",
+        "rich>=13.7",
+        "safetensors>=0.4.3",
+        "scipy>=1.13",
+        "tensorboard>=2.17",
+        "torch>=2.13,<2.15",
+        "typer>=0.16",
+    ],
+    extras_require={
+        **EXTRAS,
+        "all": sorted({package for extra in EXTRAS.values() for package in extra}),
+        "dev": ["hypothesis", "mypy", "pytest", "pytest-xdist", "ruff", "types-PyYAML"],
+    },
+    entry_points={
+        "console_scripts": ["marl-offline = marl_offline.cli:main"],
+        "marl_offline.envs": ["spread = marl_offline_envs.spread:Spread"],
+    },
+)

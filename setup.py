@@ -3,7 +3,14 @@ from pathlib import Path
 from setuptools import find_packages, setup
 
 EXTRAS = {
+    "cluster": ["distributed>=2024.8"],
+    "foraging": ["lbforaging>=2.0"],
+    "gif": ["pillow>=10"],
     "mpe": ["mpe2>=1.2"],
+    "mujoco": ["gymnasium-robotics>=1.4", "mujoco>=3.3,<4.3"],
+    "plots": ["matplotlib>=3.8"],
+    "tables": ["pandas>=2.2", "pyarrow>=15"],
+    "vault": ["tensorstore>=0.1.60"],
 }
 
 setup(

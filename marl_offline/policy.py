@@ -56,7 +56,15 @@ class Policy(nn.Module):
             legal = self.scaling.usable(legal)
         here, unused = present[:, None].float(), seen[..., 0, :0]
         steps = Steps(
-            seen, unused, legal[:, None], unused, here, here, torch.ones_like(here), None, by_network
+            seen,
+            unused,
+            legal[:, None],
+            unused,
+            here,
+            here,
+            torch.ones_like(here),
+            None,
+            by_network,
         )
         actions = self.scaling.decode(self.actor.act(steps, noise[:, None])[:, 0])
         if self.layout.last_action:
@@ -96,7 +104,9 @@ class Policy(nn.Module):
                 raise unknown("agent", str(name), self.team.names)
         flat, present = pack_observations(self.team, observations)
         masks = pack_masks(self.team, observations, legal or {})
-        actions, memory = self.act_on_arrays(flat[None], masks[None], present[None], memory, self.rng)
+        actions, memory = self.act_on_arrays(
+            flat[None], masks[None], present[None], memory, self.rng
+        )
         chosen = {
             agent.name: unpack_action(agent, action)
             for agent, action in zip(self.team.agents, actions[0], strict=True)

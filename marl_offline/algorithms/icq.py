@@ -3,7 +3,6 @@
 from typing import Literal
 
 import torch
-from torch import Tensor
 
 from marl_offline.algorithms.base import Algorithm, Losses, Phase, Update
 from marl_offline.algorithms.config import CriticConfig, Widths
@@ -48,13 +47,23 @@ class ICQ(Algorithm):
         self.actor = Actor(layout, c.shape())
         self.critic = Critic(layout, c.critic_shape(), c.critics, with_value=True)
         self.mixer = make_mixer(c.mixer, layout, 64, 32, True)
-        self.target_critic, self.target_mixer = self.target_of(self.critic), self.target_of(self.mixer)
-        self.behaviour = Actor(layout, c.shape()) if c.normaliser == "behaviour" else torch.nn.Identity()
+        self.target_critic, self.target_mixer = (
+            self.target_of(self.critic),
+            self.target_of(self.mixer),
+        )
+        self.behaviour = (
+            Actor(layout, c.shape()) if c.normaliser == "behaviour" else torch.nn.Identity()
+        )
         self.register_buffer("unit", torch.ones(layout.agents))
 
     def phases(self) -> list[Phase]:
         c = self.config
-        rates = {self.actor: c.learning_rate, self.behaviour: c.learning_rate, self.critic: c.critic_rate, self.mixer: c.critic_rate}
+        rates = {
+            self.actor: c.learning_rate,
+            self.behaviour: c.learning_rate,
+            self.critic: c.critic_rate,
+            self.mixer: c.critic_rate,
+        }
         return [Phase([Update(self.losses, rates)])]
 
     def losses(self, batch: Batch) -> Losses:
@@ -95,15 +104,27 @@ class ICQ(Algorithm):
             rho, w = weights(c.target_temperature), weights(c.temperature)
             value = mix(v + c.correction * steps.acted * rho * (q - v)).expand_as(q)
             taken = mix(q).expand_as(q) if c.paper_trace else value
-            y = traced_return(batch.reward, batch.discount, value[:, 1:], taken[:, 1:], c.trace * one_later(batch.reaches_target))
+            y = traced_return(
+                batch.reward,
+                batch.discount,
+                value[:, 1:],
+                taken[:, 1:],
+                c.trace * one_later(batch.reaches_target),
+            )
         err = self.mixer(now)(online.logged + c.dueling * online.state_value) - y
         out["critic_loss"] = masked_mean(err.square(), batch.has_target)
         if c.unit == "td":
             self.unit.lerp_(out["critic_loss"].detach().sqrt(), 0.01)
         if c.dueling:
-            out["value_loss"] = masked_mean(rho[:, :-1] * online.logged.square(), batch.valid) * c.correction * 0 + masked_mean(rho[:, :-1] * (online.state_value - q[:, :-1]).square(), batch.valid)
+            out["value_loss"] = masked_mean(
+                rho[:, :-1] * online.logged.square(), batch.valid
+            ) * c.correction * 0 + masked_mean(
+                rho[:, :-1] * (online.state_value - q[:, :-1]).square(), batch.valid
+            )
         else:
-            out["value_loss"] = masked_mean(rho[:, :-1] * (online.state_value - q[:, :-1]).square(), batch.valid)
+            out["value_loss"] = masked_mean(
+                rho[:, :-1] * (online.state_value - q[:, :-1]).square(), batch.valid
+            )
         out["actor_loss"] = -masked_mean(w[:, :-1] * pi.log_prob(now.actions), batch.valid)
         out["ess"] = effective_share(w, steps.acted).mean()
         out["unit"] = self.unit.mean()

@@ -18,7 +18,11 @@ def main() -> None:
     default = warnings.formatwarning
 
     def plain(message: Any, category: type[Warning], *place: Any) -> str:
-        return f"Warning: {message}\n" if category is DataWarning else default(message, category, *place)
+        return (
+            f"Warning: {message}\n"
+            if category is DataWarning
+            else default(message, category, *place)
+        )
 
     warnings.formatwarning = plain  # type: ignore[assignment]
     try:

@@ -44,8 +44,9 @@ def _lines(value: dict[str, Any], indent: str = "") -> Iterator[str]:
             yield f"{indent}{key}"
             yield from _lines(item, indent + "  ")
         elif item is not None and item != [] and item != {}:
-            text = f"{item:.6g}" if isinstance(item, float) else item
-            yield f"{indent}{key:{width}}  {', '.join(map(str, text)) if isinstance(text, list) else text}"
+            parts = item if isinstance(item, list) else [item]
+            text = ", ".join(f"{x:.6g}" if isinstance(x, float) else str(x) for x in parts)
+            yield f"{indent}{key:{width}}  {text}"
 
 
 def as_text(result: dict[str, Any]) -> str:

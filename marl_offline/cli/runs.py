@@ -32,6 +32,8 @@ def list_(as_json: Json = False) -> None:
     """List algorithms, built-in environments and dataset formats."""
 
     def render(found: dict[str, Any]) -> str:
-        return as_text(found | {"algorithms": {a["name"]: a["actions"] for a in found["algorithms"]}})
+        return as_text(
+            found | {"algorithms": {a["name"]: a["actions"] for a in found["algorithms"]}}
+        )
 
     answer(lambda: mo.catalogue(), as_json, render)

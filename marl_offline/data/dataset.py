@@ -1,4 +1,4 @@
-"""Episodes as flat rows. An episode of T steps has T + 1 rows; the last is its final observation."""
+"""Episodes as flat rows: T steps take T + 1 rows, the last for the final observation."""
 
 import hashlib
 from collections.abc import Iterator
@@ -139,7 +139,7 @@ class Dataset:
     def changed(self, **fields: Any) -> "Dataset":
         """A dataset with other content, which the stored hash no longer describes."""
         origin = {key: value for key, value in self.origin.items() if key != "sha256"}
-        return replace(self, **{"origin": origin} | fields)
+        return replace(self, origin=fields.pop("origin", origin), **fields)
 
     def check(self) -> list[str]:
         """Refuse unusable data, and return warnings about the rest."""

@@ -99,13 +99,15 @@ class Scaling(nn.Module):
             pixels[:] = pixels.mean(-1, keepdims=True)
         self.observation.set(*_mean_and_deviation(sums))
         if data.state is not None:
-            states = ((data.state[r, None], data.present[r].any(1)[:, None]) for r in data.chunks())
+            known = data.present.any(1, keepdims=True)
+            states = ((data.state[rows, None], known[rows]) for rows in data.chunks())
             self.state.set(*_mean_and_deviation(_sums(states)[:, 0]))
 
     def fit_rewards(
         self, data: Dataset, team_reward: bool, scale: float | Literal["auto"], centre: bool
     ) -> None:
         """Rewards are centred only without terminal steps, where a shift changes no ranking."""
+        ends: Array | np.bool_
         if team_reward:
             rewards, counted = data.rewards.mean(1, keepdims=True), data.is_step[:, None]
             ends = data.terminals.all(1).any()
@@ -113,7 +115,9 @@ class Scaling(nn.Module):
             rewards, counted, ends = data.rewards, data.acted(), data.terminals.any(0)
         sums = _sums((rewards[rows, :, None], counted[rows]) for rows in data.chunks())
         mean, deviation = _mean_and_deviation(sums[..., 0])
-        self.reward.set(np.where(ends, 0, mean * centre), deviation if scale == "auto" else 1 / scale)
+        self.reward.set(
+            np.where(ends, 0, mean * centre), deviation if scale == "auto" else 1 / scale
+        )
 
 
 def _sums(chunks: Iterable[tuple[Array, Array]]) -> Array:

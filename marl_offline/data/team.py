@@ -7,7 +7,16 @@ from typing import Literal, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from marl_offline.data.spaces import ActionSpace, Array, Box, Composite, Record, Space, images, leaves
+from marl_offline.data.spaces import (
+    ActionSpace,
+    Array,
+    Box,
+    Composite,
+    Record,
+    Space,
+    images,
+    leaves,
+)
 from marl_offline.errors import InputError
 
 ActionKind = Literal["discrete", "continuous", "multi_discrete"]
@@ -107,7 +116,9 @@ class Team(Record):
         """The weight set of each agent. A group has one name stem, as in `knight_0`, and spaces."""
         if sharing != "grouped":
             return [0] * len(self) if sharing == "shared" else list(range(len(self)))
-        kinds = [(_stem(agent.name), agent.observation, _size(agent.action)) for agent in self.agents]
+        kinds = [
+            (_stem(agent.name), agent.observation, _size(agent.action)) for agent in self.agents
+        ]
         firsts = [kinds.index(kind) for kind in kinds]
         return [sorted(set(firsts)).index(first) for first in firsts]
 
@@ -163,4 +174,6 @@ def _same_actions(ours: ActionSpace, theirs: ActionSpace, team: Team) -> bool:
 
 
 def _mismatch(name: str, what: str, ours: Space, theirs: Space) -> InputError:
-    return InputError(f"The {what} of {name} are {ours} in the data, but {theirs} in the environment.")
+    return InputError(
+        f"The {what} of {name} are {ours} in the data, but {theirs} in the environment."
+    )

@@ -43,7 +43,9 @@ def pack_observations(team: Team, observations: Mapping[str, Any]) -> tuple[Arra
             if not (len(flat) == space.width or (len(flat) < space.width and len(team) > 1)):
                 raise ValueError(f"it has {len(flat)} values")
         except (ValueError, TypeError, KeyError, IndexError) as error:
-            raise InputError(f"The observation of {agent.name} does not fit {space}: {error}") from None
+            raise InputError(
+                f"The observation of {agent.name} does not fit {space}: {error}"
+            ) from None
         if not np.isfinite(flat).all():
             raise InputError(f"The observation of {agent.name} holds NaN or infinity.")
         row[: len(flat)] = flat

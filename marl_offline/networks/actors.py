@@ -1,5 +1,6 @@
 """What gets deployed: networks that choose actions from local observations."""
 
+from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any, ClassVar
 
@@ -19,7 +20,7 @@ LOG_STD_RANGE = (-5.0, 2.0)
 class Deployable(nn.Module):
     """A module that a policy file can rebuild from its `recipe`, without any algorithm."""
 
-    kinds: ClassVar[dict[str, type["Deployable"]]] = {}
+    kinds: ClassVar[dict[str, Callable[..., "Deployable"]]] = {}
     noise_width = 0  # standard normal values that `act` needs for each agent
 
     def __init_subclass__(cls) -> None:

@@ -97,7 +97,9 @@ def activation(shape: Shape) -> nn.Module:
 class MLP(Stacked):
     """Maps `[1 or ensemble, ..., agent, inputs]` to `[ensemble, ..., agent, outputs]`."""
 
-    def __init__(self, weight_sets: list[int], ensemble: int, widths: list[int], shape: Shape) -> None:
+    def __init__(
+        self, weight_sets: list[int], ensemble: int, widths: list[int], shape: Shape
+    ) -> None:
         super().__init__(weight_sets, ensemble)
         self.layers = nn.Sequential(
             *hidden_layers(weight_sets, ensemble, widths[:-1], shape),

@@ -24,7 +24,9 @@ class ImageEncoder(Stacked):
         self.strides: list[int] = []
         while not self.strides or max(sides) > FINAL_SIDE:
             self.strides.append(2 if max(sides) > FINAL_SIDE else 1)
-            self.kernels.append(self.uniform(math.sqrt(6 / (9 * channels)), CHANNELS, channels, 3, 3))
+            self.kernels.append(
+                self.uniform(math.sqrt(6 / (9 * channels)), CHANNELS, channels, 3, 3)
+            )
             self.biases.append(self.constant(0, CHANNELS))
             channels, sides = CHANNELS, [math.ceil(side / self.strides[-1]) for side in sides]
         self.width = CHANNELS * math.prod(sides)

@@ -69,7 +69,10 @@ def _rows(wave: Wave) -> dict[str, Array]:
     frames, kept = wave.frames, np.arange(len(wave.frames)) <= wave.lengths[:, None]
     after = [*frames[1:], frames[-1]]  # the final row's filler is cleared later
     columns = {
-        **{k: [getattr(f, k) for f in frames] for k in ("observations", "present", "legal", "state")},
+        **{
+            k: [getattr(f, k) for f in frames]
+            for k in ("observations", "present", "legal", "state")
+        },
         **{k: [getattr(f, k) for f in after] for k in ("rewards", "terminals")},
         "actions": [*wave.actions, wave.actions[-1]],
     }

@@ -51,7 +51,9 @@ def play(
             wave.lengths += running
             wave.returns += np.where(running[:, None], frame.rewards, 0)
             ended = running & frame.ended
-            wave.endings[ended] = np.where(frame.terminals[ended].all(1), Ending.TERMINAL, Ending.TIMEOUT)
+            wave.endings[ended] = np.where(
+                frame.terminals[ended].all(1), Ending.TERMINAL, Ending.TIMEOUT
+            )
             running = running & ~ended
             if not running.any():
                 break

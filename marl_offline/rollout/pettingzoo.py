@@ -29,7 +29,9 @@ class PettingZoo(Environment):
     def step(self, actions: Array, running: Array) -> Frame:
         for index in np.flatnonzero(running):
             env, pairs = self.envs[index], zip(self.team.agents, actions[index], strict=True)
-            joint = {a.name: unpack_action(a, action) for a, action in pairs if a.name in env.agents}
+            joint = {
+                a.name: unpack_action(a, action) for a, action in pairs if a.name in env.agents
+            }
             self.rows[index] = self._row(env, *env.step(joint))
         return self._frame()
 

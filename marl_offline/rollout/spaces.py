@@ -32,7 +32,9 @@ def observation_space(space: Any) -> Space:
         return Composite(kind="tuple", parts=parts)
     if isinstance(space, spaces.Dict):
         parts = {key: observation_space(space[key]) for key in sorted(space) if key != MASK_KEY}
-        return parts[WRAPPED_KEY] if [*parts] == [WRAPPED_KEY] else Composite(kind="dict", parts=parts)
+        return (
+            parts[WRAPPED_KEY] if [*parts] == [WRAPPED_KEY] else Composite(kind="dict", parts=parts)
+        )
     return _choices(space, "Observations")
 
 

@@ -7,15 +7,14 @@ from typing import Any, Literal
 from pydantic import Field
 
 from marl_offline.algorithms import Algorithm, AlgorithmConfig, find_algorithm, registered
+from marl_offline.data.formats import LoadOptions
 from marl_offline.errors import InputError
-from marl_offline.settings import Count, Natural, Seed, Settings
+from marl_offline.settings import Count, Natural, Seed
 
 
-class RunConfig(Settings):
+class RunConfig(LoadOptions):
     algo: str = "icq"
     """The algorithm's name."""
-    time_limit: Count | None = None
-    """Episodes of this many steps are time-outs, whatever the file's flags say."""
     env_args: dict[str, Any] = Field(default_factory=dict)
     """Arguments of the environment `env`."""
     seed: Seed = 0
@@ -49,9 +48,13 @@ class Config:
         algorithm = find_algorithm(run.algo)
         options = {k: v for k, v in values.items() if k not in RunConfig.model_fields}
         for key in options.keys() - algorithm.Config.model_fields.keys():
-            owners = [name for name, other in registered().items() if key in other.Config.model_fields]
+            owners = [
+                name for name, other in registered().items() if key in other.Config.model_fields
+            ]
             if owners:
-                raise InputError(f"{run.algo} has no setting '{key}'. These do: {', '.join(owners)}.")
+                raise InputError(
+                    f"{run.algo} has no setting '{key}'. These do: {', '.join(owners)}."
+                )
         others = [*RunConfig.model_fields, "data", "env", "out"]
         return cls(run, algorithm, algorithm.Config.parse(options, also_known=others))
 

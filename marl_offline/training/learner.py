@@ -14,6 +14,7 @@ from marl_offline.data.batch import Batch
 from marl_offline.data.dataset import Dataset
 from marl_offline.data.sampling import Sampler, Windows
 from marl_offline.data.scaling import Scaling
+from marl_offline.data.team import Sharing
 from marl_offline.errors import InputError
 from marl_offline.networks.layout import Layout
 from marl_offline.policy import Policy
@@ -35,7 +36,9 @@ class Learner:
         refuse_other_actions(algorithm, data)
         self.config, self.device = config, torch.device(device)
         state_width = 0 if data.state is None else data.state.shape[1]
-        self.layout = Layout(data.team, config.sharing, config.agent_ids, config.last_action, state_width)
+        self.layout = Layout(
+            data.team, config.sharing, config.agent_ids, config.last_action, state_width
+        )
         self.scaling = _fit_scaling(data, config, state_width).to(device)
         self.sampler = Sampler(data, self.scaling, _windows(data, config))
         self.algorithm = algorithm(config, self.layout, self.sampler).to(device)
@@ -91,7 +94,8 @@ class Learner:
             metrics |= {name: value.detach() for name, value in losses.items()}
         with torch.no_grad():
             for follower in work[1]:
-                if copies := list(follower.copy.parameters()):
+                copies: list[Tensor] = [*follower.copy.parameters()]
+                if copies:
                     torch._foreach_lerp_(copies, list(follower.source.parameters()), follower.rate)
         return metrics
 
@@ -106,7 +110,9 @@ class Learner:
         """Every tensor that an update can change, by reference."""
         state = {f"algorithm.{k}": value for k, value in self.algorithm.state_dict().items()}
         for module, optimiser in self.optimisers.items():
-            state |= {f"optimiser.{self.names[module]}.{k}": v for k, v in optimiser.state().items()}
+            state |= {
+                f"optimiser.{self.names[module]}.{k}": v for k, v in optimiser.state().items()
+            }
         return state
 
     def snapshot(self) -> dict[str, Tensor]:
@@ -133,10 +139,12 @@ def refuse_other_actions(algorithm: type[Algorithm], data: Dataset) -> None:
 
 def _fit_scaling(data: Dataset, config: AlgorithmConfig, state_width: int) -> Scaling:
     scaling = Scaling(data.team, state_width, config.standardise)
-    alike = "independent" if config.sharing == "independent" else "grouped"
+    alike: Sharing = "independent" if config.sharing == "independent" else "grouped"
     scaling.fit_inputs(data, data.team.weight_sets(alike))
     if isinstance(config, CriticConfig):
-        scaling.fit_rewards(data, config.reward == "team", config.reward_scale, config.centre_rewards)
+        scaling.fit_rewards(
+            data, config.reward == "team", config.reward_scale, config.centre_rewards
+        )
     return scaling
 
 

@@ -35,7 +35,9 @@ class Loop:
         """Go on from a checkpoint. If `steps` grew, the unfinished phases share the rest."""
         self.learner.step, self.prepared, self.ends = step, prepared, ends
         if self.learner.config.steps != ends[-1]:
-            self.ends = phase_ends(self.shares, self.learner.config.steps, ends[: max(prepared - 1, 0)])
+            self.ends = phase_ends(
+                self.shares, self.learner.config.steps, ends[: max(prepared - 1, 0)]
+            )
 
     def run_until(self, stop: int) -> None:
         learner = self.learner

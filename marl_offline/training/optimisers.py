@@ -30,8 +30,9 @@ class Optimiser:
             gradients = clip_by_weight_set(gradients, self.config.max_gradient_norm)
         self.count += 1
         if self.config.optimiser == "adam":
+            counts = [self.count] * len(gradients)
             torch._fused_adam_(
-                self.weights, gradients, self.means, self.squares, [], [self.count] * len(gradients),
+                self.weights, gradients, self.means, self.squares, [], counts,
                 lr=rate, beta1=0.9, beta2=0.999, weight_decay=0.0, eps=1e-8,
                 amsgrad=False, maximize=False,
             )  # fmt: skip

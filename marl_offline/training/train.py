@@ -12,7 +12,7 @@ import torch
 
 from marl_offline.data.building import adopt_spaces
 from marl_offline.data.dataset import Dataset
-from marl_offline.data.formats import load_dataset
+from marl_offline.data.formats import LoadOptions, load_dataset
 from marl_offline.errors import DataWarning, InputError
 from marl_offline.files import PathLike
 from marl_offline.policy import Policy
@@ -48,9 +48,9 @@ def train(config: PathLike | None = None, **overrides: Any) -> Run:
         raise InputError("The setting 'data' is required: the path of a dataset.")
     if env is None and (parsed.run.env_args or parsed.run.eval_every):
         raise InputError("env_args and eval_every need an environment. Set 'env'.")
-    data = load_dataset(source, time_limit=parsed.run.time_limit)
+    data = load_dataset(source, **{k: getattr(parsed.run, k) for k in LoadOptions.model_fields})
     settings = {
-        "data": str(Path(source).absolute()) if isinstance(source, str | os.PathLike) else None,
+        "data": _recorded(source),
         "env": env if isinstance(env, str) else None,
     } | parsed.values()
 
@@ -69,6 +69,15 @@ def train(config: PathLike | None = None, **overrides: Any) -> Run:
             stack.enter_context(folder.locked())
         trainer = _run(parsed, settings, data, environment, folder)
     return Run(trainer.policy(), trainer.result(), trainer.history, folder.path if folder else None)
+
+
+def _recorded(source: Any) -> Any:
+    """`data` as the run's config shows it. Data that was passed in memory has no path."""
+    if isinstance(source, list | tuple):
+        return [_recorded(part) for part in source]
+    if not isinstance(source, str | os.PathLike):
+        return None
+    return str(Path(source).absolute() if Path(source).exists() else source)
 
 
 def _run(
@@ -94,7 +103,9 @@ def _run(
 def _resolve_machine(settings: dict[str, Any]) -> dict[str, Any]:
     """The device, engine and thread count, with `auto` decided."""
     name = settings["device"]
-    device = torch.device(("cuda" if torch.cuda.is_available() else "cpu") if name == "auto" else name)
+    device = torch.device(
+        ("cuda" if torch.cuda.is_available() else "cpu") if name == "auto" else name
+    )
     if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
         raise InputError(f"device is {name}, but PyTorch finds {torch.cuda.device_count()} GPUs.")
     engine = default_engine(device) if settings["engine"] == "auto" else settings["engine"]

@@ -33,6 +33,8 @@ def load_dataset(source: Dataset | PathLike, **options: Any) -> Dataset:
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
     except (OSError, EOFError, KeyError, RuntimeError, TypeError, ValueError) as error:
-        raise InputError(f"Cannot read {path}, which may be damaged or cut short: {error}") from error
+        raise InputError(
+            f"Cannot read {path}, which may be damaged or cut short: {error}"
+        ) from error
     known = ", ".join(layout.NAME for layout in FORMATS)
     raise InputError(f"{path} is not in a known dataset format ({known}).")

@@ -43,7 +43,9 @@ def read(path: Path, time_limit: int | None) -> Dataset:
             for key in ("obs", "actions", "reward", "avail_actions", "state")
             if key in file
         }
-    present = np.pad(filled, ((0, 0), (0, 1)))[used[:, None] & (np.arange(slots + 1) <= lengths[:, None])]
+    present = np.pad(filled, ((0, 0), (0, 1)))[
+        used[:, None] & (np.arange(slots + 1) <= lengths[:, None])
+    ]
     actions = rows["actions"].reshape(len(present), agents, -1)
     legal = rows.get("avail_actions")
     spaces = (Box(shape=(width,), inferred=True), _action_space(actions, legal))

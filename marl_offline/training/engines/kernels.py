@@ -13,13 +13,15 @@ Kernel = Callable[[], Any]
 FACTORY_OPTIONS = {"dtype", "layout", "device", "pin_memory", "memory_format"}
 UNFILLED = {aten.empty, aten.empty_like, aten.empty_strided, aten.new_empty}
 ONEDNN_LEAST_WORK = 1_500_000  # multiplications; below this, its cost per call outweighs its rate
-ONEDNN_LEAST_WIDTH = 4
+NARROW = 32  # MKL takes as long over fewer columns as over this many
 
 
 def prefers_onednn() -> bool:
     """MKL, PyTorch's default for products, runs at about half of oneDNN's rate on AMD's CPUs."""
     name = str(torch.cpu.get_capabilities().get("cpu_name", ""))
-    return "AMD" in name and torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
+    return (
+        "AMD" in name and torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
+    )
 
 
 def bind(
@@ -55,7 +57,11 @@ def _out_variant(operator: Any) -> Any:
 
     def inputs(overload: Any) -> list[tuple[str, str]]:
         arguments = overload._schema.arguments
-        return [(a.name, str(a.type)) for a in arguments if not a.is_out and a.name not in FACTORY_OPTIONS]
+        return [
+            (a.name, str(a.type))
+            for a in arguments
+            if not a.is_out and a.name not in FACTORY_OPTIONS
+        ]
 
     packet = operator.overloadpacket
     for overload in (getattr(packet, name) for name in packet.overloads()):
@@ -67,17 +73,27 @@ def _out_variant(operator: Any) -> Any:
 
 def _call_and_copy(kernel: Kernel, results: list[Tensor | None]) -> None:
     values = kernel()
-    for result, value in zip(results, [values] if isinstance(values, Tensor) else values, strict=True):
+    for result, value in zip(
+        results, [values] if isinstance(values, Tensor) else values, strict=True
+    ):
         if result is not None:
             result.copy_(value)
 
 
-def _products(out: Tensor, left: Tensor, right: Tensor, bias: Tensor | None, onednn: bool) -> list[Kernel]:
+def _products(
+    out: Tensor, left: Tensor, right: Tensor, bias: Tensor | None, onednn: bool
+) -> list[Kernel]:
     """Kernels for `out = left @ right + bias` on stacks of matrices."""
     count, rows, columns = out.shape
     inner = left.shape[-1]
-    large = rows * inner * columns >= ONEDNN_LEAST_WORK and min(rows, inner, columns) >= ONEDNN_LEAST_WIDTH
-    if onednn and large and out.dtype == torch.float32 and (bias is None or bias.shape == (count, 1, columns)):
+    work = rows * inner * max(columns, NARROW)
+    large = work >= ONEDNN_LEAST_WORK and min(rows, inner, columns) > 1
+    if (
+        onednn
+        and large
+        and out.dtype == torch.float32
+        and (bias is None or bias.shape == (count, 1, columns))
+    ):
         return [
             _onednn_product(out[i], left[i], right[i], None if bias is None else bias[i, 0])
             for i in range(count)

@@ -10,7 +10,7 @@ from functools import cache
 import torch
 from torch import Tensor
 
-from marl_offline.training.engines.kernels import bind
+from marl_offline.training.engines.kernels import Kernel, bind
 from marl_offline.training.engines.tape import Buffer, Call, View, substitute
 
 
@@ -23,14 +23,11 @@ def replay(calls: list[Call], onednn: bool) -> Callable[[], None]:
         empty = torch.empty(0, dtype=view.dtype)
         return empty.set_(view.buffer.storage, view.offset, view.shape, view.strides)
 
+    kernels: list[Kernel] = []
     with torch.inference_mode():
-        kernels = [
-            kernel
-            for call in calls
-            for kernel in bind(
-                call.operator, *substitute((call.args, call.kwargs, call.results), View, tensor), onednn
-            )
-        ]
+        for call in calls:
+            args, kwargs, results = substitute((call.args, call.kwargs, call.results), View, tensor)
+            kernels += bind(call.operator, args, kwargs, results, onednn)
 
     @torch.inference_mode()
     def run() -> None:

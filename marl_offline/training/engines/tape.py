@@ -82,9 +82,12 @@ class _Recorder(TorchDispatchMode):
         offset = int(tensor.storage_offset())
         return View(buffer, tensor.dtype, offset, tuple(tensor.shape), tensor.stride())
 
-    def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_dispatch__(
+        self, operator: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
         _refuse_host_read(operator, args)
-        call = Call(operator, *substitute((args, kwargs or {}), Tensor, self._view), results=[])
+        view_args, view_kwargs = substitute((args, kwargs or {}), Tensor, self._view)
+        call = Call(operator, view_args, view_kwargs, results=[])
         result = operator(*args, **kwargs or {})
         if torch.Tag.inplace_view in operator.tags:
             return result
@@ -106,7 +109,9 @@ def _refuse_host_read(operator: Any, args: Any) -> None:
     if operator is torch.ops.aten.index.Tensor:
         depends = any(index.dtype == torch.bool for index in _within(args[1], Tensor))
     else:
-        depends = bool({torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape} & {*operator.tags})
+        depends = bool(
+            {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape} & {*operator.tags}
+        )
     if depends:
         raise TrainingError(
             f"The update reads a tensor's value on the host ({operator}), so it cannot be "

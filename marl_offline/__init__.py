@@ -18,6 +18,8 @@ _HOMES = {
     "inspect": "data.inspection",
     "load_dataset": "data.formats",
     "load_policy": "policy",
+    "report": "experiments.report",
+    "sweep": "experiments.sweep",
     "train": "training.train",
 }
 __all__ = list(_HOMES)

@@ -1,0 +1,1 @@
+"""Sweeps of many runs, and reports on them."""

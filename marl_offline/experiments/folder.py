@@ -1,0 +1,117 @@
+"""The files of a sweep: its latest plan, and for each cell a run, a log and a record."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+
+from filelock import FileLock, Timeout
+from pydantic import BaseModel
+
+from marl_offline.errors import InputError
+from marl_offline.experiments.cells import Label
+from marl_offline.experiments.spec import Reference
+from marl_offline.files import PARTIAL, write_text
+
+VERSION = 1
+PLAN = "sweep.json"
+LOCK = ".sweep.lock"
+Model = TypeVar("Model", bound=BaseModel)
+
+
+class PlannedCell(Label):
+    identity: dict[str, Any]  # all that decides the result, with defaults filled in
+
+
+class PlannedDataset(BaseModel):
+    mean_return: float | None
+    reference: Reference | None
+
+
+class Plan(BaseModel):
+    title: str
+    datasets: dict[str, PlannedDataset]
+    cells: list[PlannedCell]
+
+
+class Record(BaseModel):
+    """What became of a cell, with the settings that it had then."""
+
+    identity: dict[str, Any]
+    status: Literal["unfinished", "done", "failed"] = "unfinished"
+    error: str = ""
+    result: dict[str, Any] = {}
+    curve: dict[int, float] = {}  # the mean return at each evaluated step
+
+
+class CellFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.run, self.log = path / "run", path / "log.txt"
+
+    def read(self) -> Record | None:
+        file = self.path / "cell.json"
+        return _read(file, Record) if file.exists() else None
+
+    def write(self, record: Record) -> None:
+        _write(self.path / "cell.json", record)
+
+    def current(self, identity: dict[str, Any]) -> Record:
+        """The record for these settings. One made with others counts for nothing."""
+        record = self.read()
+        same = record and identity.items() <= record.identity.items()
+        return record if record and same else Record(identity=identity)
+
+
+class SweepFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path.expanduser().absolute()
+        self.plan, self.datasets = self.path / PLAN, self.path / "datasets"
+
+    def cell(self, name: str) -> CellFolder:
+        return CellFolder(self.path / "cells" / name)
+
+    def refuse_other_files(self) -> None:
+        if self.plan.exists():
+            self.read_plan()
+        elif self.path.exists() and not (self.path.is_dir() and self._is_free()):
+            raise InputError(f"{self.path} holds other files. Choose a new folder for the sweep.")
+
+    def _is_free(self) -> bool:
+        return all(f.name == LOCK or f.name.endswith(PARTIAL) for f in self.path.iterdir())
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        self.path.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(self.path / LOCK)
+        try:
+            claim = lock.acquire(timeout=0)
+        except Timeout:
+            raise InputError(f"Another sweep is running in {self.path}.") from None
+        with claim:
+            yield
+
+    def read_plan(self) -> Plan:
+        if not self.plan.is_file():
+            raise InputError(f"{self.path} is not the folder of a sweep: it has no {PLAN}.")
+        return _read(self.plan, Plan)
+
+    def write_plan(self, plan: Plan) -> None:
+        _write(self.plan, plan)
+
+
+def _write(path: Path, content: BaseModel) -> None:
+    write_text(path, json.dumps({"version": VERSION} | content.model_dump()))
+
+
+def _read(path: Path, model: type[Model]) -> Model:
+    try:
+        content = json.loads(path.read_bytes())
+        if content["version"] == VERSION:
+            return model.model_validate(content)
+    except (KeyError, RecursionError, TypeError, ValueError):
+        raise InputError(f"{path} is damaged, or is not a sweep's file.") from None
+    raise InputError(
+        f"{path} has sweep format {content['version']}, and this release reads format {VERSION}."
+    )

@@ -1,0 +1,143 @@
+"""Validates every cell, and compares it with what the sweep's folder already holds."""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+from marl_offline.data.building import adopt_spaces
+from marl_offline.data.dataset import Dataset
+from marl_offline.data.formats import LoadOptions, load_dataset
+from marl_offline.errors import DataWarning, InputError
+from marl_offline.experiments.cells import Cell, expand
+from marl_offline.experiments.datasets import Source
+from marl_offline.experiments.folder import Plan, PlannedCell, PlannedDataset, SweepFolder
+from marl_offline.experiments.names import canonical
+from marl_offline.experiments.spec import SweepSpec, about
+from marl_offline.experiments.worker import Job
+from marl_offline.rollout.environments import open_environment, version_warnings
+from marl_offline.training.config import Config
+from marl_offline.training.folder import FREE_SETTINGS
+from marl_offline.training.learner import refuse_other_actions
+
+# These say where and how verbosely a cell runs, and do not decide its result.
+INCIDENTAL = {"device", "threads", "checkpoint_every", "log_every"}
+CONTENT = "the data's hash"
+
+
+@dataclass(frozen=True)
+class _Task:
+    """A dataset as some cells load it, fitted to their environment."""
+
+    data: Dataset
+    identity: dict[str, Any]
+
+
+class Planner:
+    def __init__(self, spec: SweepSpec, folder: SweepFolder) -> None:
+        self.title, self.folder = spec.title, folder
+        self.cells, datasets = expand(spec)
+        self.sources = {name: Source(one, folder.datasets) for name, one in datasets.items()}
+        self.configs = [_config(cell) for cell in self.cells]
+
+    def plan(self) -> Plan:
+        """Data that has yet to be collected is stood in for by a sample."""
+        tasks: dict[str, _Task] = {}
+        returns: dict[str, float | None] = {}
+        planned = []
+        for cell, config in zip(self.cells, self.configs, strict=True):
+            env, values = cell.settings["env"], config.values()
+            options = {key: values[key] for key in LoadOptions.model_fields}
+            key = canonical([cell.dataset, options, env, config.run.env_args])
+            source = self.sources[cell.dataset]
+            if key not in tasks:
+                with about(f"Dataset '{cell.dataset}'"):
+                    tasks[key] = _task(source, options, env, config.run.env_args)
+                returns.setdefault(
+                    cell.dataset, None if source.missing else tasks[key].data.mean_return
+                )
+            with about(f"Cell '{cell.title}'"):
+                refuse_other_actions(config.algorithm, tasks[key].data)
+                identity = self._identity(cell, values, {"env": env} | tasks[key].identity)
+            planned.append(PlannedCell(**cell.model_dump(exclude={"settings"}), identity=identity))
+        datasets = {
+            name: PlannedDataset(mean_return=returns[name], reference=source.spec.reference)
+            for name, source in self.sources.items()
+        }
+        return Plan(title=self.title, datasets=datasets, cells=planned)
+
+    def collect(self) -> bool:
+        """Make the missing datasets, and say whether there were any."""
+        collected = False
+        for name, source in self.sources.items():
+            if source.missing:
+                with about(f"Dataset '{name}'"):
+                    source.collect()
+                collected = True
+        return collected
+
+    def jobs(self, plan: Plan) -> list[Job]:
+        """The cells that have no result yet."""
+        return [
+            Job(
+                cell.title,
+                self.folder.cell(cell.name),
+                cell.settings
+                | {"data": self.sources[cell.dataset].location, "threads": config.run.threads or 1},
+                planned.identity,
+            )
+            for cell, config, planned in zip(self.cells, self.configs, plan.cells, strict=True)
+            if self.folder.cell(cell.name).current(planned.identity).status != "done"
+        ]
+
+    def _identity(self, cell: Cell, values: dict[str, Any], task: dict[str, Any]) -> dict[str, Any]:
+        """All that decides the cell's result. Refuses what would make a begun run another one."""
+        values = {key: value for key, value in values.items() if key not in INCIDENTAL}
+        folder = self.folder.cell(cell.name)
+        record = folder.read()
+        if record is None or not folder.run.exists():
+            return values | task
+        begun = record.identity
+        # An option that a later release added is no change, as long as the file does not set it.
+        identity = {k: v for k, v in values.items() if k in begun or k in cell.settings} | task
+        differences = [
+            f"{key} was {begun.get(key)!r} and is now {value!r}"
+            for key, value in identity.items()
+            if (key, value) not in begun.items()
+            and (key not in FREE_SETTINGS or (key == "steps" and value < begun[key]))
+        ]
+        if differences:
+            raise InputError(
+                f"It was begun with other settings: {'; '.join(differences[:5])}. Restore them, "
+                f"choose another 'out', or delete {folder.path} to run this cell again."
+            )
+        return identity
+
+
+def _config(cell: Cell) -> Config:
+    with about(f"Cell '{cell.title}'"):
+        env = cell.settings["env"]
+        config = Config.parse({k: v for k, v in cell.settings.items() if k != "env"})
+        if not isinstance(env, str | None):
+            raise InputError("'env' should be the name of an environment.")
+        if env is None and (config.run.env_args or config.run.eval_every):
+            raise InputError("Set 'env', which env_args and eval_every need.")
+        if ":" in config.run.device:
+            raise InputError("A sweep assigns GPUs itself. Choose them with CUDA_VISIBLE_DEVICES.")
+    return config
+
+
+def _task(
+    source: Source, options: dict[str, Any], env: str | None, env_args: dict[str, Any]
+) -> _Task:
+    data = load_dataset(source.sample() if source.missing else source.location, **options)
+    identity = {f"the dataset's {key}": value for key, value in source.recipe.items()}
+    notes = []
+    if not source.missing:
+        notes, identity[CONTENT] = data.check(), data.fingerprint
+    if env is not None:
+        with open_environment(env, env_args) as environment:
+            notes += version_warnings(data.origin, environment)
+            data = adopt_spaces(data, environment.team)
+    for note in notes:
+        warnings.warn(note, DataWarning, stacklevel=2)
+    return _Task(data, identity)

@@ -1,0 +1,63 @@
+"""`report`: tables, figures and a page from a sweep's folder."""
+
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field
+
+from marl_offline.errors import require, unknown
+from marl_offline.experiments import markup, tables
+from marl_offline.experiments.folder import SweepFolder
+from marl_offline.experiments.page import page
+from marl_offline.experiments.results import Results
+from marl_offline.files import PathLike, write_text
+from marl_offline.settings import Settings
+
+# What an earlier report may have written, and this one may have no cause to.
+OPTIONAL_FILES = ("scores.tex", "aggregate.tex", "aggregate.csv")
+FIGURES = ("aggregate", "profiles", "curves", "axis-*-" + "[0-9a-f]" * 10)
+
+
+class ReportConfig(Settings):
+    baseline: str | None = Field(None, coerce_numbers_to_str=True)
+    """The method that the others are compared with. By default the first."""
+    digits: int = Field(2, ge=0, le=12)
+    """Decimal places of returns. Normalised scores have one fewer."""
+    figures: bool = True
+    """Draw the figures, which need matplotlib."""
+
+
+def report(path: PathLike, /, **options: Any) -> dict[str, Any]:
+    """Write into the `report` folder of a sweep, which may still be running."""
+    config, folder = ReportConfig.parse(options), SweepFolder(Path(path))
+    results, out = Results(folder), folder.path / "report"
+    baseline = config.baseline or next(iter(results.methods))
+    if baseline not in results.methods:
+        raise unknown("method", baseline, results.methods)
+    aggregates = tables.aggregate_rows(results, baseline)
+    sheets = {
+        "runs": tables.run_rows(results),
+        "summary": tables.summary_rows(results, baseline),
+        "aggregate": aggregates,
+    }
+    made, notes = tables.tables(results, aggregates, config.digits), tables.notes(results)
+    failed = [outcome for outcome in results.outcomes if outcome.record.status == "failed"]
+
+    stale = [*OPTIONAL_FILES, *(f"{name}.{kind}" for name in FIGURES for kind in ("png", "pdf"))]
+    for file in [file for pattern in [*stale, "index.html"] for file in out.glob(pattern)]:
+        file.unlink()
+    write_text(out / "report.md", markup.markdown(results.title, made, notes, failed))
+    for name, rows in sheets.items():
+        if rows:
+            write_text(out / f"{name}.csv", markup.as_csv(rows))
+    for table in made:
+        write_text(out / f"{table.name}.tex", markup.latex(table))
+    pictures = []
+    if config.figures:
+        require("matplotlib", "plots")
+        from marl_offline.experiments.figures import draw
+
+        pictures = draw(results, aggregates, out)
+    write_text(out / "index.html", page(results.title, made, notes, pictures, failed))
+    text = markup.markdown_tables(made, notes)
+    return {"page": str(out / "index.html"), "markdown": text, "notes": notes} | sheets

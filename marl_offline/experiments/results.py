@@ -1,0 +1,77 @@
+"""The outcomes of a sweep's latest plan, by method and dataset."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+import numpy as np
+
+from marl_offline.data.spaces import Array
+from marl_offline.experiments.folder import CellFolder, PlannedCell, Record, SweepFolder
+
+LOG_TAIL_BYTES = 4000
+
+
+@dataclass(frozen=True)
+class Outcome:
+    cell: PlannedCell
+    record: Record
+    folder: CellFolder
+
+    @property
+    def evaluation(self) -> dict[str, float]:
+        return self.record.result.get("evaluation") or {}
+
+    def log_tail(self) -> str:
+        if not self.folder.log.is_file():
+            return ""
+        with self.folder.log.open("rb") as log:
+            log.seek(max(0, self.folder.log.stat().st_size - LOG_TAIL_BYTES))
+            return log.read().decode(errors="replace")
+
+
+class Results:
+    def __init__(self, folder: SweepFolder) -> None:
+        plan = folder.read_plan()
+        self.title, self.datasets = plan.title, plan.datasets
+        self.outcomes: list[Outcome] = []
+        self.groups: dict[tuple[str, str], list[Outcome]] = defaultdict(list)
+        for cell in plan.cells:
+            own = folder.cell(cell.name)
+            self.outcomes.append(Outcome(cell, own.current(cell.identity), own))
+            self.groups[cell.method, cell.dataset].append(self.outcomes[-1])
+        self.methods = {cell.method: cell for cell in plan.cells}  # with one of its cells
+
+    def group(self, method: str, dataset: str) -> list[Outcome]:
+        return self.groups.get((method, dataset), [])
+
+    def returns(self, method: str, dataset: str) -> Array:
+        """The final policy's mean return, for each seed that has one."""
+        group = self.group(method, dataset)
+        return np.array([one.evaluation["mean_return"] for one in group if one.evaluation])
+
+    def normalised(self, dataset: str, returns: Array | float) -> Array:
+        """Scores where the dataset has reference returns, and else the returns as they are."""
+        reference, values = self.datasets[dataset].reference, np.asarray(returns)
+        if reference is None:
+            return values
+        return 100 * (values - reference.random) / (reference.expert - reference.random)
+
+    def scores(self, method: str, dataset: str) -> Array:
+        return self.normalised(dataset, self.returns(method, dataset))
+
+    def unit(self, dataset: str) -> str:
+        return "normalised score" if self.datasets[dataset].reference else "return"
+
+    @property
+    def referenced(self) -> list[str]:
+        return [name for name, dataset in self.datasets.items() if dataset.reference]
+
+    @property
+    def pooled(self) -> list[str]:
+        """The datasets that share a scale, so that their scores can be aggregated."""
+        return self.referenced if len(self.datasets) > 1 else list(self.datasets)
+
+    def comparable(self) -> dict[str, list[Array]]:
+        """The scores of the methods that have a result on every pooled dataset."""
+        scores = {m: [self.scores(m, dataset) for dataset in self.pooled] for m in self.methods}
+        return {method: runs for method, runs in scores.items() if runs and all(map(len, runs))}

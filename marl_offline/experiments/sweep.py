@@ -1,0 +1,72 @@
+"""`sweep`: from one file to a folder of finished runs."""
+
+import sys
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from marl_offline.console import progress_bar
+from marl_offline.errors import InputError
+from marl_offline.experiments.cluster import run_on_dask
+from marl_offline.experiments.folder import Plan, SweepFolder
+from marl_offline.experiments.local import run_locally
+from marl_offline.experiments.names import printable
+from marl_offline.experiments.planning import Planner
+from marl_offline.experiments.spec import SweepSpec
+from marl_offline.experiments.worker import Job
+from marl_offline.files import PathLike
+
+
+def sweep(
+    config: PathLike | None = None, /, *, dry_run: bool = False, **overrides: Any
+) -> dict[str, Any]:
+    """Train every cell that has no result in `out`. Settings come from a file, then keywords.
+
+    A cell that fails is listed in the result, and does not stop the others. With `dry_run`, cells
+    are validated and listed, and nothing is written.
+    """
+    spec = SweepSpec.read(config, overrides)
+    if spec.out is None:
+        raise InputError("The setting 'out' is required: the folder of the sweep.")
+    folder = SweepFolder(Path(spec.out))
+    folder.refuse_other_files()
+    planner = Planner(spec, folder)
+    plan, jobs = planner.plan(), []
+    if not dry_run:
+        with folder.locked():
+            folder.write_plan(plan)  # first, since it marks the folder as a sweep's
+            if planner.collect():
+                plan = planner.plan()
+                folder.write_plan(plan)
+            if jobs := planner.jobs(plan):
+                _run(jobs, spec)
+    return _summary(folder, plan, len(jobs))
+
+
+def _run(jobs: list[Job], spec: SweepSpec) -> None:
+    outcomes = (
+        run_on_dask(jobs, spec.scheduler) if spec.scheduler else run_locally(jobs, spec.workers)
+    )
+    failed = 0
+    with closing(outcomes), progress_bar("sweep", len(jobs)) as show:
+        for count, (job, record) in enumerate(outcomes, 1):
+            failed += record.status == "failed"
+            evaluation = record.result.get("evaluation")
+            outcome = f"return {evaluation['mean_return']:.4g}" if evaluation else record.status
+            print(printable(f"[{count}/{len(jobs)}] {job.title}: {outcome}"), file=sys.stderr)
+            show(count, f"{failed} failed" if failed else "")
+
+
+def _summary(folder: SweepFolder, plan: Plan, ran: int) -> dict[str, Any]:
+    cells = []
+    for cell in plan.cells:
+        own = folder.cell(cell.name)
+        record = own.current(cell.identity)
+        labels = cell.model_dump(include={"method", "dataset", "seed"})
+        state = {"status": record.status, "error": record.error or None}
+        cells.append(labels | state | {"run": str(own.run), "log": str(own.log)})
+    counts = {
+        status: sum(cell["status"] == status for cell in cells)
+        for status in ("done", "failed", "unfinished")
+    }
+    return {"out": str(folder.path), "ran": ran, **counts, "cells": cells}

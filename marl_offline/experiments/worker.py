@@ -1,0 +1,146 @@
+"""A process that trains one cell after another, so that PyTorch starts once.
+
+A cell that crashes takes only this process with it. The process ends when its input closes, so it
+never outlives its owner, however that dies.
+"""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import threading
+import traceback
+import warnings
+from collections.abc import Generator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from queue import SimpleQueue
+from typing import Any
+
+from filelock import FileLock
+
+from marl_offline.errors import InputError, TrainingError
+from marl_offline.experiments.folder import CellFolder, Record
+
+THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+
+
+@dataclass(frozen=True)
+class Job:
+    title: str
+    folder: CellFolder
+    settings: dict[str, Any]  # for `train`
+    identity: dict[str, Any]
+
+    def fail(self, error: str) -> Record:
+        record = Record(identity=self.identity, status="failed", error=error)
+        self.folder.write(record)
+        return record
+
+
+Outcomes = Generator[tuple[Job, Record], None, None]
+
+
+class Worker:
+    """Owns a training process, and starts another when a cell has failed in it."""
+
+    def __init__(self, variables: dict[str, str]) -> None:
+        modules = {"PYTHONPATH": os.pathsep.join(sys.path)}
+        self.variables = os.environ | dict.fromkeys(THREAD_VARIABLES, "1") | modules | variables
+        self.process: subprocess.Popen[bytes] | None = None
+        self.closed, self.guard = False, threading.Lock()
+
+    def run(self, job: Job) -> Record:
+        process = self._process()
+        assert process.stdin and process.stdout
+        job.folder.write(Record(identity=job.identity))
+        request = {"folder": str(job.folder.path), "settings": job.settings}
+        with suppress(BrokenPipeError):
+            process.stdin.write(json.dumps(request).encode() + b"\n")
+            process.stdin.flush()
+        line = process.stdout.readline()
+        reply = json.loads(line) if line.endswith(b"\n") else {"error": _death(process.wait())}
+        if "error" in reply:
+            self._stop()  # a failure may have left it with a broken GPU context
+            return Record(identity=job.identity) if self.closed else job.fail(reply["error"])
+        record = Record(identity=job.identity, status="done", **reply)
+        job.folder.write(record)
+        return record
+
+    def close(self) -> None:
+        """Stop for good. A cell in progress stays unfinished."""
+        with self.guard:
+            self.closed = True
+            if self.process:
+                self.process.kill()
+                self.process.wait()
+
+    def _process(self) -> subprocess.Popen[bytes]:
+        if self.process and self.process.poll() is not None:
+            self._stop()
+        with self.guard:
+            if self.closed:
+                raise TrainingError("The sweep was stopped.")
+            self.process = self.process or subprocess.Popen(
+                [sys.executable, "-P", "-u", "-X", "faulthandler", "-m", __name__],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                env=self.variables,
+            )
+            return self.process
+
+    def _stop(self) -> None:
+        with self.guard:
+            if self.process:
+                self.process.kill()
+                self.process.communicate()
+            self.process = None
+
+
+def _death(code: int) -> str:
+    if code >= 0:
+        return f"The process ended with exit code {code}."
+    cause = " It may have run out of memory." if -code == signal.SIGKILL else ""
+    return f"The process was ended by signal {-code} ({signal.strsignal(-code)}).{cause}"
+
+
+def _train(folder: CellFolder, settings: dict[str, Any]) -> dict[str, Any]:
+    try:
+        from marl_offline.training.train import train
+
+        # The lock waits for the process of a killed sweep, should it still be on its way out.
+        with FileLock(folder.path / ".lock", timeout=60), warnings.catch_warnings():
+            run = train(None, **settings, out=folder.run)
+    except Exception as error:
+        traceback.print_exc()
+        plain = isinstance(error, InputError | TrainingError)
+        return {"error": str(error) if plain else f"{type(error).__name__}: {error}"}
+    curve = {row["step"]: row["mean_return"] for row in run.history if "mean_return" in row}
+    return {"result": run.result, "curve": curve}
+
+
+def _listen(requests: SimpleQueue[str]) -> None:
+    for line in sys.stdin:
+        requests.put(line)
+    os._exit(0)
+
+
+def _serve() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the owner's to handle
+    replies = os.fdopen(os.dup(1), "w")
+    requests: SimpleQueue[str] = SimpleQueue()
+    threading.Thread(target=_listen, args=[requests], daemon=True).start()
+    while True:
+        request = json.loads(requests.get())
+        folder = CellFolder(Path(request["folder"]))
+        with folder.log.open("ab") as log:
+            os.dup2(log.fileno(), 1)
+            os.dup2(log.fileno(), 2)
+        print(f"Training with {json.dumps(request['settings'])}")
+        print(json.dumps(_train(folder, request["settings"])), file=replies, flush=True)
+
+
+if __name__ == "__main__":
+    _serve()

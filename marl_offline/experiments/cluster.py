@@ -9,7 +9,7 @@ from marl_offline.experiments.worker import Job, Outcomes, Worker
 _own = threading.local()  # each thread of a Dask worker keeps one training process
 
 
-def _run(job: Job) -> Record:
+def run_job(job: Job) -> Record:
     if not job.folder.path.parents[1].is_dir():
         raise InputError(
             f"A Dask worker cannot see {job.folder.path.parents[1]}. "
@@ -27,7 +27,7 @@ def run_on_dask(jobs: list[Job], address: str) -> Outcomes:
     except (OSError, ValueError) as error:
         raise InputError(f"Cannot reach a Dask scheduler at {address}: {error}") from None
     with client:
-        futures = dict(zip(client.map(_run, jobs, pure=False), jobs, strict=True))
+        futures = dict(zip(client.map(run_job, jobs, pure=False), jobs, strict=True))
         for future in distributed.as_completed(futures, loop=client.loop):
             job = futures.pop(future)
             try:

@@ -167,7 +167,7 @@ def _profiles(results: Results) -> Drawing:
 def _curves(results: Results) -> Drawing:
     figure, panels, lines = _panels(results, "updates")
     for dataset, axes in panels.items():
-        axes.xaxis.set_major_locator(MaxNLocator(4, integer=True))
+        axes.xaxis.set_major_locator(MaxNLocator(4, integer=True, steps=[1, 2, 5, 10]))
         for index, method in enumerate(list(results.methods)[:MAX_SERIES]):
             curves = [one.record.curve for one in results.group(method, dataset) if one.evaluation]
             if not curves:

@@ -4,6 +4,8 @@ import warnings
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from marl_offline.data.building import adopt_spaces
 from marl_offline.data.dataset import Dataset
 from marl_offline.data.formats import LoadOptions, load_dataset
@@ -28,7 +30,8 @@ CONTENT = "the data's hash"
 class _Task:
     """A dataset as some cells load it, fitted to their environment."""
 
-    data: Dataset
+    episode: Dataset  # one shows the spaces, and all datasets together may not fit in memory
+    mean_return: float | None
     identity: dict[str, Any]
 
 
@@ -52,11 +55,9 @@ class Planner:
             if key not in tasks:
                 with about(f"Dataset '{cell.dataset}'"):
                     tasks[key] = _task(source, options, env, config.run.env_args)
-                returns.setdefault(
-                    cell.dataset, None if source.missing else tasks[key].data.mean_return
-                )
+                returns.setdefault(cell.dataset, tasks[key].mean_return)
             with about(f"Cell '{cell.title}'"):
-                refuse_other_actions(config.algorithm, tasks[key].data)
+                refuse_other_actions(config.algorithm, tasks[key].episode)
                 identity = self._identity(cell, values, {"env": env} | tasks[key].identity)
             planned.append(PlannedCell(**cell.model_dump(exclude={"settings"}), identity=identity))
         datasets = {
@@ -140,4 +141,4 @@ def _task(
             data = adopt_spaces(data, environment.team)
     for note in notes:
         warnings.warn(note, DataWarning, stacklevel=2)
-    return _Task(data, identity)
+    return _Task(data.take(np.arange(1)), None if source.missing else data.mean_return, identity)

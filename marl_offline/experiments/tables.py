@@ -1,6 +1,6 @@
 """What the report's tables say."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -9,6 +9,7 @@ import numpy as np
 
 from marl_offline.data.spaces import Array
 from marl_offline.experiments import statistics
+from marl_offline.experiments.names import canonical
 from marl_offline.experiments.results import Results
 from marl_offline.experiments.statistics import MIN_SEEDS, Estimate
 
@@ -98,23 +99,26 @@ def tables(results: Results, aggregates: list[Row], digits: int) -> list[Table]:
     final = "The final policy's {}: mean ± standard deviation over n training seeds."
     made = []
     if results.referenced:
-        references = "; ".join(
-            f"{name}: random {reference.random:g}, expert {reference.expert:g}"
-            for name, dataset in results.datasets.items()
-            if (reference := dataset.reference)
-        )
         caption = (
-            f"{final.format('score')} Score = 100 × (return - random) / (expert - random), "
-            f"with the reference returns {references}."
+            f"{final.format('score')} Score = 100 × (return - random) / (expert - random). "
+            f"Reference returns: {_references(results)}."
         )
         rows = _grid(results, results.referenced, results.normalised, max(digits - 1, 0))
         made.append(Table("scores", "Normalised scores", caption, rows))
     rows = _grid(results, list(results.datasets), lambda _, returns: returns, digits)
-    made.append(Table("returns", "Returns", final.format("mean return"), rows))
+    made.append(Table("returns", "Returns", final.format("return"), rows))
     if aggregates:
         places = max(digits - 1, 0) if results.referenced else digits
         made.append(_aggregate_table(results, aggregates, places))
     return made
+
+
+def _references(results: Results) -> str:
+    users = defaultdict(list)
+    for name, dataset in results.datasets.items():
+        if reference := dataset.reference:
+            users[f"random {reference.random:.10g} and expert {reference.expert:.10g}"].append(name)
+    return "; ".join(f"{returns} for {', '.join(names)}" for returns, names in users.items())
 
 
 def _grid(
@@ -172,7 +176,7 @@ def notes(results: Results) -> list[str]:
     statuses = Counter(outcome.record.status for outcome in outcomes)
     seeds = {len(runs) for scores in comparable.values() for runs in scores}
     counted = {
-        "failed, and are left out of every figure": statuses["failed"],
+        "failed, and are left out of every statistic": statuses["failed"],
         "are unfinished": statuses["unfinished"],
         "have no environment, and so no return": (
             statuses["done"] - sum(bool(outcome.evaluation) for outcome in outcomes)
@@ -182,6 +186,15 @@ def notes(results: Results) -> list[str]:
         ),
     }
     said = [f"{n} of {len(outcomes)} runs {what}." for what, n in counted.items() if n]
+    tasks = {
+        (one.cell.dataset, canonical([one.cell.identity[key] for key in ("env", "env_args")]))
+        for one in outcomes
+    }
+    if varied := sorted(name for name, n in Counter(name for name, _ in tasks).items() if n > 1):
+        said.append(
+            f"The environment differs between methods on {', '.join(varied)}, "
+            "while the data's own return and any reference returns do not."
+        )
     if unscaled := [name for name in results.datasets if name not in results.pooled]:
         said.append(f"Not aggregated, for lack of reference returns: {', '.join(unscaled)}.")
     if results.pooled and (partial := [m for m in results.methods if m not in comparable]):

@@ -71,14 +71,11 @@ class Worker:
 
     def close(self) -> None:
         """Stop for good. A cell in progress stays unfinished."""
-        with self.guard:
-            self.closed = True
-            if self.process:
-                self.process.kill()
-                self.process.wait()
+        self.closed = True
+        self._stop()
 
     def _process(self) -> subprocess.Popen[bytes]:
-        if self.process and self.process.poll() is not None:
+        if (last := self.process) and last.poll() is not None:
             self._stop()
         with self.guard:
             if self.closed:
@@ -94,8 +91,8 @@ class Worker:
     def _stop(self) -> None:
         with self.guard:
             if self.process:
-                self.process.kill()
-                self.process.communicate()
+                with suppress(BrokenPipeError), self.process:
+                    self.process.kill()
             self.process = None
 
 
@@ -110,8 +107,8 @@ def _train(folder: CellFolder, settings: dict[str, Any]) -> dict[str, Any]:
     try:
         from marl_offline.training.train import train
 
-        # The lock waits for the process of a killed sweep, should it still be on its way out.
-        with FileLock(folder.path / ".lock", timeout=60), warnings.catch_warnings():
+        # Wait for any earlier attempt at this cell, which a Dask worker may still be running.
+        with FileLock(folder.path / ".lock"), warnings.catch_warnings():
             run = train(None, **settings, out=folder.run)
     except Exception as error:
         traceback.print_exc()

@@ -12,8 +12,8 @@ ByAgent = dict[str, Any]
 class ParallelTask(ParallelEnv):
     def __init__(self, task: Any, name: str) -> None:
         self.task = task
-        self.metadata = {"name": name, "render_modes": []}
-        self.render_mode = None
+        self.metadata = {"name": name, "render_modes": ["rgb_array"]}
+        self.render_mode = task.render_mode
         self.possible_agents = list(task.possible_agents)
         self.observation_spaces = {a: task.observation_space(a) for a in self.possible_agents}
         self.action_spaces = {a: task.action_space(a) for a in self.possible_agents}
@@ -33,7 +33,7 @@ class ParallelTask(ParallelEnv):
         return self._by_agent(self.frame["observations"][0]), {agent: {} for agent in self.agents}
 
     def step(self, actions: ByAgent) -> tuple[ByAgent, ByAgent, ByAgent, ByAgent, ByAgent]:
-        joint = np.array([actions[agent] for agent in self.agents])
+        joint = np.array([self._allowed(agent, actions[agent]) for agent in self.agents])
         self.frame = self.task.step(joint.reshape(1, len(self.agents), -1))
         terminated, truncated = (
             bool(self.frame.get(flag, [False])[0]) for flag in ("terminated", "truncated")
@@ -51,6 +51,18 @@ class ParallelTask(ParallelEnv):
 
     def state(self) -> np.ndarray:
         return self.frame.get("state", self.frame["observations"])[0].ravel()
+
+    def render(self) -> np.ndarray | None:
+        return self.task.render() if self.render_mode else None
+
+    def _allowed(self, agent: str, action: Any) -> Any:
+        """As in mpe2, a continuous action is clipped and an unknown discrete one is refused."""
+        space = self.action_spaces[agent]
+        if isinstance(space, spaces.Box):
+            return np.clip(action, space.low, space.high)
+        if not space.contains(action):
+            raise ValueError(f"The action {action!r} of {agent} is not in {space}.")
+        return action
 
     def _by_agent(self, values: Any) -> ByAgent:
         return dict(zip(self.possible_agents, values, strict=True))

@@ -21,6 +21,8 @@ THRUST = 5.0
 DIAMETER = 0.3
 CONTACT_FORCE = 100.0
 CONTACT_MARGIN = 1e-3
+PICTURE_SIDE, PICTURE_REACH = 320, 1.5  # pixels, and the distance from the centre to an edge
+AGENT_COLOUR, LANDMARK_COLOUR, LANDMARK_RADIUS = (90, 90, 215), (64, 64, 64), 0.05
 # Name: (whether landmarks are shared out, the chance of a random action)
 SCRIPTS = {"medium": (False, 0.3), "expert": (True, 0.1), "noise_free_expert": (True, 0.0)}
 
@@ -36,13 +38,18 @@ class Spread:
         local_ratio: float = 0.5,
         max_cycles: int = 25,
         continuous_actions: bool = False,
+        render_mode: str | None = None,
     ) -> None:
         if not all(isinstance(count, int) and count > 0 for count in (N, max_cycles)):
             raise ValueError("N and max_cycles must be positive whole numbers")
         if not 0 <= local_ratio <= 1:
             raise ValueError("local_ratio must be between 0 and 1")
+        if not isinstance(continuous_actions, bool):
+            raise ValueError("continuous_actions must be true or false")
+        if render_mode not in (None, "rgb_array"):
+            raise ValueError("the only render_mode is rgb_array")
         self.count, self.local_ratio, self.max_cycles = N, local_ratio, max_cycles
-        self.continuous = continuous_actions
+        self.continuous, self.render_mode = continuous_actions, render_mode
         self.possible_agents = [f"agent_{index}" for index in range(N)]
         self.teammates = np.nonzero(~np.eye(N, dtype=bool))[1].reshape(N, N - 1)
 
@@ -98,6 +105,18 @@ class Spread:
         for axis in range(2):  # the tail stays zero: it is mpe2's silent communication channel
             pairs[:, :, : seen.shape[2], axis] = seen[..., axis]
         return pairs.reshape(len(seen), self.count, -1)
+
+    def render(self) -> Array:
+        """The first copy as an RGB picture."""
+        axis = np.linspace(-PICTURE_REACH, PICTURE_REACH, PICTURE_SIDE)
+        pixels = np.stack(np.meshgrid(axis, -axis))[..., None]
+        picture = np.full((PICTURE_SIDE, PICTURE_SIDE, 3), 255, np.uint8)
+        for centres, radius, colour in (
+            (self.position, DIAMETER / 2, AGENT_COLOUR),
+            (self.landmark, LANDMARK_RADIUS, LANDMARK_COLOUR),
+        ):
+            picture[(_length(pixels - centres[:, None, None, :, 0]) < radius).any(-1)] = colour
+        return picture
 
     def behaviour(self, name: str) -> Callable[[Array, np.random.Generator], Array]:
         """Steer to the nearest landmark (`medium`), or to the one of the cheapest assignment."""

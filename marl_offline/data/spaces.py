@@ -33,7 +33,10 @@ class Box(Record):
 
     def flatten(self, values: Any) -> Array:
         """Turn values with one leading axis into `[count, width]`."""
-        return np.asarray(values, self.dtype).reshape(len(values), self.width)
+        array = np.asarray(values, self.dtype)
+        if array.ndim == len(self.shape) + 1 and array.shape[1:] != self.shape:
+            raise InputError(f"A value of shape {list(array.shape[1:])} is no {self}.")
+        return array.reshape(len(values), self.width)
 
     def __str__(self) -> str:
         text = f"Box{list(self.shape)}"
@@ -72,6 +75,7 @@ class MultiDiscrete(Record):
     counts: tuple[PositiveInt, ...]
     start: tuple[int, ...] | int = 0
     shape: tuple[int, ...] = (-1,)
+    dtype: str = Field(default="int64", pattern=r"^u?int(8|16|32|64)$")  # as an action is given
     inferred: bool = False
 
     @property

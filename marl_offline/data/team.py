@@ -1,6 +1,7 @@
 """The agents of a task, and whether data and an environment describe the same ones."""
 
 import re
+from collections.abc import Iterable
 from functools import cached_property
 from typing import Literal, Self
 
@@ -17,7 +18,7 @@ from marl_offline.data.spaces import (
     images,
     leaves,
 )
-from marl_offline.errors import InputError
+from marl_offline.errors import InputError, unknown
 
 ActionKind = Literal["discrete", "continuous", "multi_discrete"]
 Sharing = Literal["shared", "independent", "grouped"]
@@ -74,7 +75,7 @@ class Team(Record):
     def observation_width(self) -> int:
         return max(agent.observation.width for agent in self.agents)
 
-    @property
+    @cached_property
     def observation_dtype(self) -> str:
         parts = (leaf for agent in self.agents for _, leaf in leaves(agent.observation))
         return "uint8" if all(getattr(p, "dtype", "") == "uint8" for p in parts) else "float32"
@@ -96,10 +97,15 @@ class Team(Record):
         A slot is a dimension of a continuous action, or one choice of a discrete one. The parts
         of a MultiDiscrete action follow each other, each padded to the most choices of any.
         """
+        return np.frombuffer(self.packed_slots, bool).reshape(len(self), -1).copy()
+
+    @cached_property
+    def packed_slots(self) -> bytes:
+        """`action_slots`, which every step needs, in a form that leaves teams comparable."""
         counts = np.zeros((len(self), self.action_columns), int)
         for row, agent in zip(counts, self.agents, strict=True):
             row[: agent.action_columns] = getattr(agent.action, "counts", 1)
-        return (np.arange(counts.max()) < counts[..., None]).reshape(len(self), -1)
+        return (np.arange(counts.max()) < counts[..., None]).tobytes()
 
     def action_bounds(self) -> tuple[Array, Array]:
         """`[agent, column]` limits of stored actions. Padding is held at zero."""
@@ -122,11 +128,23 @@ class Team(Record):
         firsts = [kinds.index(kind) for kind in kinds]
         return [sorted(set(firsts)).index(first) for first in firsts]
 
+    def places(self, choices: Iterable[str]) -> list[int]:
+        """Where the agents with these names are. `knight` stands for `knight_0` and its like."""
+        titles = [{name, name.rpartition("_")[0] or name} for name in self.names]
+        chosen, known = set(choices), set().union(*titles)
+        if strangers := chosen - known:
+            raise unknown("agent", min(strangers), known)
+        return [index for index, own in enumerate(titles) if own & chosen]
+
+    def part(self, places: Iterable[int]) -> "Team":
+        return Team(agents=tuple(self.agents[index] for index in places), named=self.named)
+
     def match(self, other: "Team") -> list[int]:
         """Where each of these agents is in an environment's team. Refuses a different team."""
         if len(other) != len(self):
+            hint = " To pick a team, set 'team' and 'others'." * (len(self) < len(other))
             raise InputError(
-                f"The data has {len(self)} agents, but the environment has {len(other)}."
+                f"The data has {len(self)} agents, but the environment has {len(other)}.{hint}"
             )
         by_name = set(self.names) == set(other.names)
         if self.named and other.named and not by_name:
@@ -169,7 +187,7 @@ def _same_actions(ours: ActionSpace, theirs: ActionSpace, team: Team) -> bool:
     if isinstance(ours, Box) or isinstance(theirs, Box):
         return False
     if ours.inferred:
-        return len(ours.counts) == len(theirs.counts)
+        return len(ours.counts) == len(theirs.counts) and ours.start == theirs.start
     return _layout(ours) == _layout(theirs)
 
 

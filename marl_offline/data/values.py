@@ -15,10 +15,10 @@ WRAPPED_KEY = "observation"
 
 def _without_mask(space: Space, value: Any) -> Any:
     """Unwrap `{"observation": ..., "action_mask": ...}`."""
-    expects_key = isinstance(space, Composite) and WRAPPED_KEY in space.parts
-    if isinstance(value, Mapping) and WRAPPED_KEY in value and not expects_key:
-        return value[WRAPPED_KEY]
-    return value
+    if not isinstance(value, Mapping) or value.keys() - {MASK_KEY} != {WRAPPED_KEY}:
+        return value
+    expects_key = isinstance(space, Composite) and [*space.parts] == [WRAPPED_KEY]
+    return value if expects_key else value[WRAPPED_KEY]
 
 
 def _flatten(space: Space, value: Any) -> Array:
@@ -26,29 +26,37 @@ def _flatten(space: Space, value: Any) -> Array:
         return space.flatten([value])[0]
     if isinstance(value, Mapping):
         value = tuple(value[key] for key in sorted(value) if key != MASK_KEY)
-    parts = value if isinstance(value, tuple) else (value,)
-    return np.concatenate([np.ravel(part) for part in parts]).astype(np.float32)
+    if isinstance(value, tuple):
+        return np.concatenate([_flatten(space, part) for part in value])
+    return np.asarray(value, np.float32).ravel()
 
 
 def pack_observations(team: Team, observations: Mapping[str, Any]) -> tuple[Array, Array]:
     """`[agent, width]` observations, and which agents have one."""
     packed = np.zeros((len(team), team.observation_width), team.observation_dtype)
+    widths = []
     for row, agent in zip(packed, team.agents, strict=True):
         if agent.name not in observations:
             continue
         space = agent.observation
         try:
             flat = _flatten(space, _without_mask(space, observations[agent.name]))
-            # A file may have padded a team's narrower agents, but a lone agent has no padding.
-            if not (len(flat) == space.width or (len(flat) < space.width and len(team) > 1)):
+            if len(flat) > space.width:
                 raise ValueError(f"it has {len(flat)} values")
         except (ValueError, TypeError, KeyError, IndexError) as error:
             raise InputError(
                 f"The observation of {agent.name} does not fit {space}: {error}"
             ) from None
-        if not np.isfinite(flat).all():
-            raise InputError(f"The observation of {agent.name} holds NaN or infinity.")
         row[: len(flat)] = flat
+        widths.append(len(flat))
+    # A file may have padded a team's narrower agents, but never its widest.
+    if len(widths) == len(team) and max(widths) < team.observation_width:
+        raise InputError(
+            f"The widest observation has {max(widths)} values, not {team.observation_width}."
+        )
+    if not np.isfinite(packed).all():
+        name = team.names[np.isfinite(packed).all(1).argmin()]
+        raise InputError(f"The observation of {name} holds NaN or infinity.")
     return packed, np.array([name in observations for name in team.names])
 
 
@@ -61,12 +69,14 @@ def pack_masks(team: Team, observations: Mapping[str, Any], legal: Mapping[str, 
             mask = observation.get(MASK_KEY)
         if mask is None or isinstance(agent.action, Box):
             continue
-        flat, count = np.hstack(mask).astype(bool), agent.action.width
+        parts = [mask] if isinstance(mask, np.ndarray) else mask  # a tuple for MultiDiscrete
+        given = flat = np.concatenate(parts, axis=None).astype(bool)
+        count = agent.action.width
         if agent.action.inferred:  # the true count may differ from the one seen in the data
             flat = np.pad(flat, (0, count))[:count]
         if flat.shape != (count,):
             raise InputError(f"The mask of {agent.name} has {flat.size} values, not {count}.")
-        if np.any(np.hstack(mask)) and not flat.any():
+        if given.any() and not flat.any():
             raise InputError(f"No action that {agent.name} was trained with is legal.")
         row[row.copy()] = flat
     return packed
@@ -79,4 +89,4 @@ def unpack_action(agent: Agent, stored: Array) -> Any:
         return int(values[0]) + space.start
     if isinstance(space, Box):
         return values.astype(np.float32).reshape(space.shape)
-    return (values.astype(np.int64) + space.start).reshape(space.shape)
+    return (values.astype(np.int64) + space.start).astype(space.dtype).reshape(space.shape)

@@ -1,15 +1,18 @@
 """Ways of acting in a batch of episodes."""
 
+import os
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from hashlib import sha256
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from marl_offline.data.building import fit_width
-from marl_offline.data.spaces import Array
+from marl_offline.data.spaces import Array, Box
 from marl_offline.data.team import Team
-from marl_offline.errors import InputError
-from marl_offline.rollout.interface import Behaviour, Frame
+from marl_offline.errors import InputError, unknown
+from marl_offline.rollout.interface import Behaviour, Environment, Frame
 
 if TYPE_CHECKING:
     from marl_offline.policy import Policy
@@ -18,55 +21,103 @@ if TYPE_CHECKING:
 BehaviourFactory = Callable[[], Behaviour]
 
 
+def find_behaviour(
+    choice: Any, environment: Environment
+) -> tuple[BehaviourFactory, dict[str, str]]:
+    """`random`, a script of the task, a run folder or a policy; and how a dataset records it."""
+    if choice in environment.behaviours:
+        return lambda: environment.behaviour(choice), {"behaviour": choice}
+    if choice == "random":
+        return lambda: random_behaviour(environment.team), {"behaviour": choice}
+    if isinstance(choice, str) and not Path(choice).expanduser().exists():
+        raise unknown("behaviour or run folder", choice, ["random", *environment.behaviours])
+    from marl_offline.policy import Policy, load_policy
+
+    if not isinstance(choice, str | os.PathLike | Policy):
+        raise InputError(f"A behaviour is a name, a run folder or a policy, not {choice!r:.80}.")
+    policy = load_policy(choice)
+    name = "policy" if policy is choice else str(choice)
+    record = {"behaviour": name, "behaviour_sha256": _fingerprint(policy)}
+    return policy_behaviour(policy, environment), record
+
+
+def _fingerprint(policy: "Policy") -> str:
+    return sha256(b"".join(v.numpy().tobytes() for v in policy.state_dict().values())).hexdigest()
+
+
 def random_behaviour(team: Team) -> Behaviour:
     """Uniform over legal or bounded actions, and standard normal where there is no bound."""
     low, high = team.action_bounds()
-    bounded = np.isfinite(high - low)
-    start, span = np.where(bounded, low, 0), np.where(bounded, high - low, 0)
+    bounded = np.isfinite(low) & np.isfinite(high)
+    start, stop = np.where(bounded, low, 0), np.where(bounded, high, 0)
+    continuous = np.array([[isinstance(agent.action, Box)] for agent in team.agents])
 
-    def act(frame: Frame, rng: np.random.Generator) -> Array:
-        shape = (len(frame.present), *low.shape)
-        if team.action_kind != "continuous":
-            return (rng.random(frame.legal.shape) * frame.legal).reshape(*shape, -1).argmax(-1)
-        actions = np.where(bounded, start + span * rng.random(shape), rng.standard_normal(shape))
-        return actions.clip(low, high)
+    def act(frame: Frame, running: Array, rng: np.random.Generator) -> Array:
+        shape = (len(running), *low.shape)
+        choices = (rng.random(frame.legal.shape) * frame.legal).reshape(*shape, -1).argmax(-1)
+        if not continuous.any():
+            return choices
+        values = np.where(bounded, rng.uniform(start, stop, shape), rng.standard_normal(shape))
+        return np.where(continuous, values.clip(low, high), choices).astype(np.float32)
 
     return act
 
 
-def policy_behaviour(policy: "Policy", team: Team) -> BehaviourFactory:
-    """A trained policy in an environment's team, whose order and padding may differ."""
-    order = policy.team.match(team)
-    restore, slots = np.argsort(order), policy.team.action_slots()
+def policy_behaviour(policy: "Policy", environment: Environment) -> BehaviourFactory:
+    """A trained policy in an environment's team, whose order and padding may differ.
+
+    A policy for everyone may play only some of the agents, since each acts on its own.
+    """
+    team, trained = environment.team, policy.team
+    cast = environment.everyone if len(trained) == len(environment.everyone) else team
+    order = trained.match(cast)
+    _refuse_other_ranges(trained, cast, order)
+    names = [cast.names[index] for index in order]
+    plays = np.isin(names, team.names)
+    places = [team.names.index(name) if name in team.names else 0 for name in names]
+    restore = [names.index(name) for name in team.names]
     low, high = team.action_bounds()
-    for ours, index in zip(policy.team.agents, order, strict=True):
-        theirs = team.agents[index]
-        if ours.action.kind == "box" and not _within(ours.action, theirs.action):
-            raise InputError(
-                f"The actions of {theirs.name} are {ours.action} in the data, but "
-                f"{theirs.action} in the environment."
-            )
+    has_fewer_choices = (trained.action_slots().sum(1)[restore] < team.action_slots().sum(1)).any()
 
     def begin() -> Behaviour:
         memory = None
 
-        def act(frame: Frame, rng: np.random.Generator) -> Array:
+        def act(frame: Frame, running: Array, rng: np.random.Generator) -> Array:
             nonlocal memory
-            by_part = frame.legal[:, order].reshape(len(frame.legal), *low.shape, -1)
-            legal = fit_width(by_part, slots.shape[1] // low.shape[1]).reshape(-1, *slots.shape)
-            actions, memory = policy.act_on_arrays(
-                frame.observations[:, order], legal.copy(), frame.present[:, order], memory, rng
-            )
-            return actions[:, restore].clip(low, high).astype(actions.dtype)
+            own = frame.of_agents(places, team, trained)
+            present = own.present & plays & running[:, None]
+            if has_fewer_choices:
+                _refuse_unknown_choices(names, present & frame.legal[:, places].any(-1), own.legal)
+            actions, after = policy.act_on_arrays(own.observations, own.legal, present, memory, rng)
+            memory = np.where(running[:, None, None], after, 0 if memory is None else memory)
+            actions = fit_width(actions.take(restore, 1), team.action_columns)
+            return actions.clip(low, high) if actions.dtype.kind == "f" else actions
 
         return act
 
     return begin
 
 
-def _within(ours: object, theirs: object) -> bool:
-    """Whether the policy's action range lies inside the environment's, up to rounding."""
-    low, high = (np.array(getattr(theirs, name)) for name in ("low", "high"))
-    our_low, our_high = (np.array(getattr(ours, name))[: len(low)] for name in ("low", "high"))
+def _refuse_other_ranges(trained: Team, cast: Team, order: list[int]) -> None:
+    """Refuse a policy whose actions reach outside the environment's, beyond rounding."""
+    (our_low, our_high), (low, high) = trained.action_bounds(), cast.action_bounds()
     slack = 1e-4 * np.nan_to_num(high - low, posinf=1)
-    return bool(((our_low >= low - slack) & (our_high <= high + slack)).all())
+    for ours, theirs in enumerate(order):
+        agent = cast.agents[theirs]
+        own = slice(agent.action_columns)
+        if isinstance(agent.action, Box):
+            fits = (our_low[ours, own] >= (low - slack)[theirs, own]).all()
+            fits &= (our_high[ours, own] <= (high + slack)[theirs, own]).all()
+        else:  # a file may have padded every agent's choices to the most of any
+            fits = our_high[ours].max() <= high.max()
+        if not fits:
+            raise InputError(
+                f"The actions of {agent.name} are {trained.agents[ours].action} in the data, but "
+                f"{agent.action} in the environment."
+            )
+
+
+def _refuse_unknown_choices(names: list[str], must_choose: Array, legal: Array) -> None:
+    stuck = (must_choose & ~legal.any(-1)).any(0)
+    if stuck.any():
+        raise InputError(f"No action that {names[stuck.argmax()]} was trained with is legal.")

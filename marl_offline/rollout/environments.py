@@ -1,65 +1,101 @@
-"""Finds an environment by name, or adapts an instance or a factory."""
+"""Opens an environment that is given by name, as an instance or as a factory."""
 
-from collections.abc import Callable, Mapping
+import json
+from collections.abc import Mapping
+from contextlib import ExitStack
 from functools import partial
-from importlib import import_module
-from importlib.metadata import entry_points, packages_distributions, version
 from typing import Any
 
-from marl_offline.errors import InputError, unknown
+from marl_offline.errors import InputError
+from marl_offline.rollout.adapters import adapt
+from marl_offline.rollout.adapters.base import Adapter
+from marl_offline.rollout.adapters.pymarl import PyMarl, takes_seed
 from marl_offline.rollout.batched import Batched
+from marl_offline.rollout.copies import Copies
+from marl_offline.rollout.group import callers_generators_kept
 from marl_offline.rollout.interface import Environment
-from marl_offline.rollout.pettingzoo import PettingZoo
+from marl_offline.rollout.names import Factory, built_in_names, find_factory, package_version
+from marl_offline.rollout.options import EnvOptions
+from marl_offline.rollout.sides import Side
 
 __all__ = ["Environment", "built_in_names", "open_environment", "version_warnings"]
-GROUP = "marl_offline.envs"
+SET_UP = ("env_version", "env_args", "team", "others", "others_sha256")
 
 
-def built_in_names() -> list[str]:
-    return sorted(entry_points(group=GROUP).names)
-
-
-def open_environment(env: Any, arguments: Mapping[str, Any]) -> Environment:
+def open_environment(
+    env: Any, arguments: Mapping[str, Any], options: EnvOptions | None = None
+) -> Environment:
     """`env` is a name, an instance, or a function that makes an instance from `arguments`."""
-    factory = _factory(env) if isinstance(env, str) else env if callable(env) else None
-    if factory is None and arguments:
-        raise InputError("env_args needs the name of an environment, or a function that makes one.")
-    make = partial(factory, **arguments) if factory else None
+    options, name = options or EnvOptions(), env if isinstance(env, str) else None
+    factory = find_factory(name) if name is not None else env if callable(env) else None
+    if not factory and (arguments or max(options.env_copies or 1, options.env_workers or 1) > 1):
+        raise InputError(
+            "env_args, env_copies and env_workers need the name of an environment, or a function "
+            "that makes one."
+        )
+    with callers_generators_kept():
+        first = _make(name or "the environment", factory, arguments) if factory else env
+    # A factory may hold what no other process can take, so it stays here unless told.
+    workers = options.env_workers or (None if name else 1)
+    environment = (
+        Batched(first) if _is_batched(first) else _copies(first, factory, arguments, workers)
+    )
+    environment.max_copies = options.env_copies or environment.max_copies
+    environment.max_episode_steps = options.max_episode_steps
+    origin = {"env": name, "env_args": json.loads(json.dumps(dict(arguments), default=repr))}
+    environment.origin = origin | ({"env_version": package_version(name, first)} if name else {})
+    with ExitStack() as on_failure:
+        on_failure.enter_context(environment)
+        side = _side(environment, options)
+        on_failure.pop_all()
+    return side
+
+
+def _make(name: str, factory: Factory, arguments: Mapping[str, Any]) -> Any:
+    from gymnasium.error import Error
+
     try:
-        first = make() if make else env
-    except (TypeError, ValueError, AssertionError) as error:
-        raise InputError(f"Cannot make {env} with env_args {dict(arguments)}: {error}") from error
-    if not hasattr(first, "possible_agents"):
-        raise InputError(f"{env} is not an environment.")
-    from pettingzoo import ParallelEnv
-
-    adapted = PettingZoo(first, make) if isinstance(first, ParallelEnv) else Batched(first)
-    adapted.origin = {"env": None, "env_args": dict(arguments)}
-    if isinstance(env, str):
-        adapted.origin |= {"env": env, "env_version": _version(env)}
-    return adapted
+        return factory(**arguments)
+    except (TypeError, ValueError, LookupError, AssertionError, ImportError, Error) as error:
+        raise InputError(f"Cannot make {name} with env_args {dict(arguments)}: {error}") from error
 
 
-def _factory(name: str) -> Callable[..., Any]:
-    kind, colon, target = name.partition(":")
-    if not colon:
-        if name not in built_in_names():
-            raise unknown("environment", name, [*built_in_names(), "pettingzoo:MODULE"])
-        return entry_points(group=GROUP)[name].load()
-    if kind != "pettingzoo":
-        raise unknown("kind of environment", kind, ["pettingzoo"])
-    try:
-        return import_module(target).parallel_env
-    except (ImportError, AttributeError, ValueError) as error:
-        raise InputError(f"Cannot load the environment {name}: {error}") from error
+def _is_batched(env: Any) -> bool:
+    from pettingzoo import AECEnv, ParallelEnv
+
+    return hasattr(env, "possible_agents") and not (
+        isinstance(env, AECEnv | ParallelEnv) or hasattr(env, "get_env_info")
+    )
 
 
-def _version(name: str) -> str | None:
-    if ":" not in name:
-        distribution = entry_points(group=GROUP)[name].dist
-        return distribution.version if distribution else None
-    owners = packages_distributions().get(name.partition(":")[2].partition(".")[0])
-    return version(owners[0]) if owners else None
+def _copies(
+    env: Any, factory: Factory | None, arguments: Mapping[str, Any], workers: int | None
+) -> Copies:
+    first = adapt(env)
+    if not factory:
+        return Copies(first, None, 1)
+    seeded = isinstance(first, PyMarl) and takes_seed(factory)
+    if seeded and "seed" in arguments:
+        raise InputError("Set seed, not env_args.seed: every copy needs a seed of its own.")
+    return Copies(first, partial(_make_copy, partial(factory, **arguments), seeded), workers)
+
+
+def _make_copy(factory: Factory, seeded: bool, seed: int) -> Adapter:
+    return adapt(factory(seed=seed) if seeded else factory())
+
+
+def _side(whole: Environment, options: EnvOptions) -> Environment:
+    places = whole.team.places(options.team or whole.team.names)
+    rest = [name for index, name in enumerate(whole.team.names) if index not in places]
+    if not rest:
+        if options.others:
+            raise InputError("'others' needs a 'team' that leaves some agents out.")
+        return whole
+    if not options.others:
+        raise InputError(f"Say how {', '.join(rest)} should act, with others=random or others=RUN.")
+    side = Side(whole, places)
+    side.origin = whole.origin | {"team": side.team.names} | side.play_against(options.others)
+    return side
 
 
 def version_warnings(origin: Mapping[str, Any], environment: Environment) -> list[str]:
@@ -68,7 +104,7 @@ def version_warnings(origin: Mapping[str, Any], environment: Environment) -> lis
     if not now["env"] or origin.get("env") != now["env"]:
         return []
     return [
-        f"The data was collected with {key} {origin.get(key)}, but {now['env']} has {now[key]}."
-        for key in ("env_version", "env_args")
-        if origin.get(key) != now[key]
+        f"The data was collected with {key} {origin[key]}, but {now['env']} has {now[key]}."
+        for key in SET_UP
+        if key in origin and key in now and origin[key] != now[key]
     ]

@@ -1,5 +1,6 @@
 """Plays episodes in waves. Every started episode is finished, so short ones are not favoured."""
 
+import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -8,10 +9,11 @@ import numpy as np
 from marl_offline.console import progress_bar
 from marl_offline.data.dataset import Ending
 from marl_offline.data.spaces import Array
+from marl_offline.errors import DataWarning, InputError
 from marl_offline.rollout.behaviours import BehaviourFactory
-from marl_offline.rollout.interface import Environment, Frame
+from marl_offline.rollout.interface import Behaviour, Environment, Frame
 
-MAX_STEPS = 10_000
+Step = tuple[Array, Array, Frame]  # the copies that moved, their actions, and what followed
 
 
 @dataclass
@@ -21,6 +23,7 @@ class Wave:
     lengths: Array
     endings: Array
     returns: Array  # [episode, agent]
+    won: Array
     frames: list[Frame] = field(default_factory=list)  # kept only when recording
     actions: list[Array] = field(default_factory=list)
 
@@ -28,42 +31,75 @@ class Wave:
 def play(
     environment: Environment,
     behaviour: BehaviourFactory,
-    episodes: int,
-    seed: np.random.SeedSequence,
-    max_steps: int,
-    record: bool,
+    episodes: range,
+    seed: list[int],
+    record: bool = False,
+    with_state: bool = False,
 ) -> Iterator[Wave]:
-    start_seeds, action_seed = seed.spawn(2)
-    seeds = (start_seeds.generate_state(episodes) >> 1).tolist()
-    rng = np.random.default_rng(action_seed)
-    for first in range(0, episodes, environment.max_copies):
-        frame, act = environment.reset(seeds[first : first + environment.max_copies]), behaviour()
+    """The numbered `episodes` of a seed. A wave does not depend on those before it."""
+    seeds = start_seeds(seed, episodes.stop)
+    for first in episodes[:: environment.max_copies]:
+        frame = environment.reset(seeds[first : first + environment.max_copies], with_state)
+        rng = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(1, first)))
         count = len(frame.ended)
-        wave = Wave(np.zeros(count, int), np.full(count, Ending.CUT), np.zeros(frame.rewards.shape))
+        endings, won = np.full(count, Ending.CUT), np.full(count, np.nan)
+        wave = Wave(np.zeros(count, int), endings, np.zeros(frame.rewards.shape), won)
         wave.frames += [frame] * record
-        running = np.ones(count, bool)
-        for _ in range(max_steps):
-            actions = act(frame, rng)
-            frame = environment.step(actions, running)
-            if record:
-                wave.frames.append(frame)
-                wave.actions.append(actions)
-            wave.lengths += running
-            wave.returns += np.where(running[:, None], frame.rewards, 0)
-            ended = running & frame.ended
-            wave.endings[ended] = np.where(
-                frame.terminals[ended].all(1), Ending.TERMINAL, Ending.TIMEOUT
+        for step in steps(environment, behaviour(), frame, rng):
+            _count(wave, step, record)
+        if not np.isfinite(wave.returns).all():
+            episode, agent = np.argwhere(~np.isfinite(wave.returns))[0]
+            raise InputError(
+                f"The environment gave {environment.team.names[agent]} a reward of NaN or "
+                f"infinity in episode {first + episode}."
             )
-            running = running & ~ended
-            if not running.any():
-                break
         yield wave
 
 
-def with_progress(waves: Iterator[Wave], title: str, episodes: int) -> Iterator[Wave]:
-    with progress_bar(title, episodes) as show:
-        done = 0
+def start_seeds(seed: list[int], count: int) -> list[int]:
+    return (np.random.SeedSequence(seed, spawn_key=(0,)).generate_state(count) >> 1).tolist()
+
+
+def steps(
+    environment: Environment, act: Behaviour, frame: Frame, rng: np.random.Generator
+) -> Iterator[Step]:
+    """Play on from the first frame until every episode has ended, or the step cap."""
+    running = np.ones(len(frame.ended), bool)
+    for _ in range(environment.max_episode_steps):
+        actions = act(frame, running, rng)
+        frame = environment.step(actions, running)
+        yield running, actions, frame
+        running = running & ~frame.ended
+        if not running.any():
+            return
+
+
+def _count(wave: Wave, step: Step, record: bool) -> None:
+    running, actions, frame = step
+    if record:
+        wave.frames.append(frame)
+        wave.actions.append(actions)
+    wave.lengths += running
+    np.add(wave.returns, frame.rewards, wave.returns, where=running[:, None])
+    if (ended := running & frame.ended).any():
+        terminal = frame.terminals[ended].all(1)
+        wave.endings[ended] = np.where(terminal, Ending.TERMINAL, Ending.TIMEOUT)
+        wave.won[ended] = frame.won[ended]
+
+
+def with_progress(waves: Iterator[Wave], title: str, episodes: range) -> Iterator[Wave]:
+    with progress_bar(title, episodes.stop) as show:
+        done = episodes.start
         for wave in waves:
             done += len(wave.lengths)
             show(done, "")
             yield wave
+
+
+def report_cap(endings: Array, environment: Environment) -> int:
+    """Count the episodes that were cut off, and warn of any."""
+    if capped := int((endings == Ending.CUT).sum()):
+        cap = f"max_episode_steps={environment.max_episode_steps}"
+        message = f"{capped} of {len(endings)} episodes were cut off at {cap}."
+        warnings.warn(message, DataWarning, stacklevel=3)
+    return capped

@@ -1,8 +1,8 @@
 """From Gymnasium's spaces to our own."""
 
-from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
 from gymnasium import spaces
 
 from marl_offline.data.spaces import ActionSpace, Box, Composite, Discrete, MultiDiscrete, Space
@@ -11,15 +11,17 @@ from marl_offline.data.values import MASK_KEY, WRAPPED_KEY
 from marl_offline.errors import InputError
 
 
-def team_of(env: Any, names: Iterable[str]) -> Team:
-    """The team of anything with PettingZoo's `observation_space` and `action_space`."""
+def team_of(env: Any) -> Team:
+    """The team of anything with PettingZoo's `possible_agents` and spaces."""
+    if not getattr(env, "possible_agents", None):
+        raise InputError("The environment must list all its agents in `possible_agents`.")
     agents = (
         Agent(
             name=str(name),
             observation=observation_space(env.observation_space(name)),
             action=action_space(env.action_space(name)),
         )
-        for name in names
+        for name in env.possible_agents
     )
     return Team(agents=tuple(agents))
 
@@ -39,10 +41,17 @@ def observation_space(space: Any) -> Space:
 
 
 def action_space(space: Any) -> ActionSpace:
-    if isinstance(space, spaces.Box):
-        low, high = (tuple(bound.ravel().tolist()) for bound in (space.low, space.high))
-        return Box(shape=space.shape, low=low, high=high)
-    return _choices(space, "Actions")
+    if isinstance(space, spaces.MultiBinary):
+        space = spaces.MultiDiscrete(np.full(space.shape, 2), np.int8)
+    if not isinstance(space, spaces.Box):
+        return _choices(space, "Actions")
+    if not np.issubdtype(space.dtype, np.floating):
+        raise InputError(f"Box actions of {space.dtype} are not supported. Use MultiDiscrete.")
+    low, high = (bound.astype(np.float32).ravel() for bound in (space.low, space.high))
+    # Actions are float32, and rounding must not carry one past a float64 bound.
+    low = np.where(low < space.low.ravel(), np.nextafter(low, high), low)
+    high = np.where(high > space.high.ravel(), np.nextafter(high, low), high)
+    return Box(shape=space.shape, low=tuple(low.tolist()), high=tuple(high.tolist()))
 
 
 def _choices(space: Any, what: str) -> Discrete | MultiDiscrete:
@@ -53,5 +62,6 @@ def _choices(space: Any, what: str) -> Discrete | MultiDiscrete:
             counts=tuple(space.nvec.ravel().tolist()),
             start=tuple(space.start.ravel().tolist()) if space.start.any() else 0,
             shape=space.shape,
+            dtype=str(space.dtype),
         )
     raise InputError(f"{what} of the kind {type(space).__name__} are not supported.")

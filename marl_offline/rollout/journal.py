@@ -1,0 +1,135 @@
+"""The finished episodes of a collection, kept on disk so that an interruption loses none.
+
+They go into parts, each a dataset, in a folder beside `out`. A collection that is interrupted
+joins them into `out`, and one that is killed leaves them. Repeating it goes on from either.
+"""
+
+import shutil
+import time
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from filelock import FileLock, Timeout
+
+from marl_offline.data.building import build_dataset
+from marl_offline.data.dataset import Dataset
+from marl_offline.data.formats import load_dataset, native
+from marl_offline.data.spaces import Array
+from marl_offline.data.team import Team
+from marl_offline.errors import DataWarning, InputError
+
+SAVE_SECONDS = 1.0  # the most work that finished episodes wait for before they are saved
+UNFINISHED = "This collection was interrupted. Repeat its command to finish it."
+Rows = dict[str, Array]
+
+
+class Log:
+    """Episodes in memory."""
+
+    def __init__(self, team: Team, origin: dict[str, Any]) -> None:
+        self.team, self.origin = team, origin
+        self.parts: list[Rows] = []
+
+    @property
+    def episodes(self) -> int:
+        return sum(len(part["lengths"]) for part in self.parts)
+
+    def add(self, rows: Rows) -> None:
+        self.parts.append(rows)
+
+    def finish(self) -> Dataset:
+        data = self._joined(self.parts)
+        if data.legal is not None and (data.legal == self.team.action_slots())[data.present].all():
+            return data.changed(legal=None)
+        return data
+
+    def _joined(self, parts: list[Rows], *notes: str) -> Dataset:
+        arrays: dict[str, Any] = {k: np.concatenate([part[k] for part in parts]) for k in parts[0]}
+        return build_dataset(self.team, **arrays, origin=self.origin, notes=notes)
+
+
+class Journal(Log):
+    def __init__(self, team: Team, origin: dict[str, Any], out: Path) -> None:
+        super().__init__(team, origin)
+        self.out, self.folder = out, out.with_name(f"{out.name}.collecting")
+        self.saved, self.saved_at = 0, time.monotonic()  # how many parts are on disk, since when
+
+    @contextmanager
+    def opened(self) -> Iterator[None]:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(self.folder / ".lock")
+        try:
+            lock.acquire(timeout=0)
+        except Timeout:
+            raise InputError(f"Another process is collecting {self.out}.") from None
+        try:
+            self._recover()
+            try:
+                yield
+            except BaseException:
+                self._keep_unfinished()
+                raise
+        finally:
+            Path(lock.lock_file).unlink()
+            lock.release()
+            with suppress(OSError):  # it stays while it holds parts
+                self.folder.rmdir()
+
+    def add(self, rows: Rows) -> None:
+        super().add(rows)
+        if time.monotonic() - self.saved_at >= SAVE_SECONDS:
+            path = self._part_path(self.saved)
+            self._joined(self.parts[self.saved :]).save(path)
+            self.parts[self.saved :] = [load_dataset(path).arrays()]  # mapped, to free the memory
+            self.saved, self.saved_at = self.saved + 1, time.monotonic()
+
+    def finish(self) -> Dataset:
+        data = super().finish()
+        self._publish(data)
+        return data
+
+    def _part_path(self, index: int) -> Path:
+        return self.folder / f"part-{index}"
+
+    def _recover(self) -> None:
+        if native.recognises(self.out) and UNFINISHED in load_dataset(self.out).notes:
+            self._own(self.out)
+            self._remove_parts()  # `out` holds their episodes
+            self.out.rename(self._part_path(0))
+        native.free_path(self.out)
+        while (path := self._part_path(self.saved)).exists():
+            self.parts.append(self._own(path).arrays())
+            self.saved += 1
+
+    def _own(self, path: Path) -> Dataset:
+        """Saved episodes, which must come from these settings."""
+        data = load_dataset(path)
+        data.check()
+        begun, now = (
+            data.changed().origin | {"agents": data.team},
+            self.origin | {"agents": self.team},
+        )
+        if different := [key for key in begun | now if begun.get(key) != now.get(key)]:
+            raise InputError(
+                f"{path} holds an interrupted collection with another {different[0]}: "
+                f"{begun.get(different[0])!s:.80}. Repeat its settings, or choose another path."
+            )
+        return data
+
+    def _keep_unfinished(self) -> None:
+        if self.parts and not native.recognises(self.out):
+            self._publish(self._joined(self.parts, UNFINISHED))
+            message = f"{self.out} holds the {self.episodes} finished episodes. {UNFINISHED}"
+            warnings.warn(message, DataWarning, stacklevel=2)
+
+    def _publish(self, data: Dataset) -> None:
+        data.save(self.out)
+        self._remove_parts()
+
+    def _remove_parts(self) -> None:
+        for path in [*self.folder.glob("part-[0-9]*"), *self.folder.glob(".part-*")]:
+            shutil.rmtree(path)

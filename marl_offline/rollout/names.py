@@ -1,0 +1,85 @@
+"""From the name of an environment to a function that makes it."""
+
+from collections.abc import Callable
+from functools import cache, partial
+from importlib import import_module
+from importlib.metadata import entry_points, packages_distributions, version
+from types import ModuleType
+from typing import Any
+
+from marl_offline.errors import InputError, require, unknown
+
+GROUP = "marl_offline.envs"
+EXTRAS = {"mpe2": "mpe", "lbforaging": "foraging", "gymnasium_robotics": "mujoco"}
+Factory = Callable[..., Any]
+
+
+def built_in_names() -> list[str]:
+    return sorted(entry_points(group=GROUP).names)
+
+
+def find_factory(name: str) -> Factory:
+    kind, colon, target = name.partition(":")
+    if not colon:
+        if name not in built_in_names():
+            raise unknown("environment", name, [*built_in_names(), *(f"{k}:NAME" for k in KINDS)])
+        return entry_points(group=GROUP)[name].load()
+    if kind not in KINDS:
+        raise unknown("kind of environment", kind, KINDS)
+    try:
+        return KINDS[kind](target)
+    except (ImportError, AttributeError, TypeError, ValueError) as error:
+        raise InputError(f"Cannot load the environment {name}: {error}") from error
+
+
+def _module(name: str) -> ModuleType:
+    if (package := name.partition(".")[0]) in EXTRAS:
+        require(package, EXTRAS[package])
+    return import_module(name)
+
+
+def _pettingzoo(target: str) -> Factory:
+    package, _, last = target.rpartition(".")
+    # MaMuJoCo's module can be reached only as an attribute of its package.
+    module = (package and vars(_module(package)).get(last)) or _module(target)
+    if not hasattr(module, "parallel_env") and not callable(getattr(module, "env", None)):
+        raise AttributeError("the module has neither parallel_env() nor env().")
+    return module.parallel_env if hasattr(module, "parallel_env") else module.env
+
+
+def _gymnasium(target: str) -> Factory:
+    import gymnasium
+
+    module, _, task = target.rpartition(":")
+    if module:
+        _module(module)
+    try:
+        spec = gymnasium.spec(task)
+    except gymnasium.error.Error as error:
+        raise ValueError(f"{error} For another package's task, use gymnasium:MODULE:ID.") from error
+    # The checker warns about the rewards of a team, which come as a list.
+    return partial(gymnasium.make, spec, disable_env_checker=True)
+
+
+def _pymarl(target: str) -> Factory:
+    module, _, name = target.rpartition(".")
+    if not module:
+        raise ValueError("the form is pymarl:package.module.Class.")
+    return getattr(_module(module), name)
+
+
+KINDS = {"pettingzoo": _pettingzoo, "gymnasium": _gymnasium, "pymarl": _pymarl}
+
+
+def package_version(name: str, env: Any) -> str | None:
+    """The version of the installed package that holds an environment's code."""
+    if ":" not in name:
+        distribution = entry_points(group=GROUP)[name].dist
+        return distribution.version if distribution else None
+    return _version_of(type(getattr(env, "unwrapped", env)).__module__.partition(".")[0])
+
+
+@cache
+def _version_of(module: str) -> str | None:
+    owners = packages_distributions().get(module)
+    return version(owners[0]) if owners else None

@@ -2,7 +2,6 @@
 
 from itertools import accumulate, pairwise
 from pathlib import Path
-from typing import Any
 
 from marl_offline.data.dataset import Dataset
 from marl_offline.data.formats import load_dataset
@@ -26,10 +25,8 @@ class Source:
         return bool(self.recipe) and not self.folder.exists()
 
     @property
-    def location(self) -> Any:
-        """`data` for `train`, in a process that may have another working directory."""
-        path = self.spec.path or str(self.folder)
-        return list(map(_absolute, path)) if isinstance(path, list) else _absolute(path)
+    def location(self) -> str | list[str]:
+        return self.spec.path or str(self.folder)
 
     def sample(self) -> Dataset:
         """An episode of each behaviour, which shows that collecting will work."""
@@ -44,13 +41,13 @@ class Source:
 
     def _play(self, counts: dict[str, int]) -> Dataset:
         spec = self.spec
-        parts: Any = [  # each with its own seed, so that they do not share their starts
+        parts = [  # each with its own seed, so that they do not share their starts
             collect(
                 spec.env, name, episodes=n, seed=(spec.seed + i) % 2**32, env_args=spec.env_args
             )
             for i, (name, n) in enumerate(counts.items())
         ]
-        return load_dataset(parts if len(parts) > 1 else parts[0])
+        return load_dataset(parts)
 
 
 def episode_counts(shares: dict[str, float], episodes: int) -> dict[str, int]:
@@ -60,8 +57,3 @@ def episode_counts(shares: dict[str, float], episodes: int) -> dict[str, int]:
     if not all(counts.values()):
         raise InputError(f"{episodes} episodes are too few to give each behaviour its share.")
     return counts
-
-
-def _absolute(path: str) -> str:
-    local = Path(path).expanduser()
-    return str(local.absolute()) if local.exists() else path

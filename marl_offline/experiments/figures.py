@@ -13,8 +13,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from marl_offline.data.text import printable
 from marl_offline.experiments import statistics
-from marl_offline.experiments.names import file_name, method_name, printable, shown
+from marl_offline.experiments.names import file_name, method_name, shown
 from marl_offline.experiments.results import Results
 from marl_offline.experiments.tables import DATA_ROW, Row
 from marl_offline.files import atomic

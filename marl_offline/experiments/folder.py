@@ -17,6 +17,7 @@ from marl_offline.files import PARTIAL, write_text
 VERSION = 1
 PLAN = "sweep.json"
 LOCK = ".sweep.lock"
+CONTENT = "the data's hash"  # its key in a cell's identity
 Model = TypeVar("Model", bound=BaseModel)
 
 

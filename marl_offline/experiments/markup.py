@@ -5,7 +5,7 @@ import io
 import re
 import unicodedata
 
-from marl_offline.experiments.names import printable
+from marl_offline.data.text import printable
 from marl_offline.experiments.results import Outcome
 from marl_offline.experiments.tables import Row, Table
 
@@ -78,20 +78,21 @@ def _latex(text: str) -> str:
 
 
 def latex(table: Table) -> str:
-    """A float to `\\input`, which needs the booktabs package."""
+    """A float to `\\input`, no wider than the text. It needs booktabs and graphicx."""
     header, *body = (" & ".join(map(_latex, row)) + r" \\" for row in table.rows)
     return "\n".join(
         [
             r"\begin{table}",
             r"\centering",
             rf"\caption{{{_latex(table.caption)}}}",
+            r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
             rf"\begin{{tabular}}{{l{'r' * (len(table.rows[0]) - 1)}}}",
             r"\toprule",
             header,
             r"\midrule",
             *body,
             r"\bottomrule",
-            r"\end{tabular}",
+            r"\end{tabular}}",
             "\\end{table}\n",
         ]
     )

@@ -15,11 +15,6 @@ def shown(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
-def printable(text: str) -> str:
-    """One line, with control characters spelled out."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
-
-
 def method_name(variant: str, choices: Mapping[str, Any]) -> str:
     parts = (shown(v) if key == "algo" else f"{key}={shown(v)}" for key, v in choices.items())
     return ", ".join(filter(None, [variant, *parts]))

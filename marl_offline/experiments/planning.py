@@ -12,7 +12,7 @@ from marl_offline.data.formats import LoadOptions, load_dataset
 from marl_offline.errors import DataWarning, InputError
 from marl_offline.experiments.cells import Cell, expand
 from marl_offline.experiments.datasets import Source
-from marl_offline.experiments.folder import Plan, PlannedCell, PlannedDataset, SweepFolder
+from marl_offline.experiments.folder import CONTENT, Plan, PlannedCell, PlannedDataset, SweepFolder
 from marl_offline.experiments.names import canonical
 from marl_offline.experiments.spec import SweepSpec, about
 from marl_offline.experiments.worker import Job
@@ -23,7 +23,6 @@ from marl_offline.training.learner import refuse_other_actions
 
 # These say where and how verbosely a cell runs, and do not decide its result.
 INCIDENTAL = {"device", "threads", "checkpoint_every", "log_every"}
-CONTENT = "the data's hash"
 
 
 @dataclass(frozen=True)

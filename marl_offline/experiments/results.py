@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -61,6 +62,12 @@ class Results:
 
     def unit(self, dataset: str) -> str:
         return "normalised score" if self.datasets[dataset].reference else "return"
+
+    @cached_property
+    def common_seeds(self) -> int | None:
+        """The number of seeds, if every cell has a return and every group has as many."""
+        sizes = set(map(len, self.groups.values()))
+        return sizes.pop() if len(sizes) == 1 and all(o.evaluation for o in self.outcomes) else None
 
     @property
     def referenced(self) -> list[str]:

@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from marl_offline.console import progress_bar
+from marl_offline.data.text import printable
 from marl_offline.errors import InputError
 from marl_offline.experiments.cluster import run_on_dask
 from marl_offline.experiments.folder import Plan, SweepFolder
 from marl_offline.experiments.local import run_locally
-from marl_offline.experiments.names import printable
 from marl_offline.experiments.planning import Planner
 from marl_offline.experiments.spec import SweepSpec
 from marl_offline.experiments.worker import Job

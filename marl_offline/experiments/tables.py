@@ -9,6 +9,7 @@ import numpy as np
 
 from marl_offline.data.spaces import Array
 from marl_offline.experiments import statistics
+from marl_offline.experiments.folder import CONTENT
 from marl_offline.experiments.names import canonical
 from marl_offline.experiments.results import Results
 from marl_offline.experiments.statistics import MIN_SEEDS, Estimate
@@ -96,7 +97,9 @@ def _columns(name: str, estimate: Estimate | None) -> Row:
 
 
 def tables(results: Results, aggregates: list[Row], digits: int) -> list[Table]:
-    final = "The final policy's {}: mean ± standard deviation over n training seeds."
+    n = results.common_seeds
+    seeds = f"training seeds (n={n})" if n else "the n training seeds with a result"
+    final = f"The final policy's {{}}: mean ± standard deviation over {seeds}."
     made = []
     if results.referenced:
         caption = (
@@ -137,9 +140,8 @@ def _grid(
         if not len(values):
             return ", ".join(counts) or "-"
         plus_minus = "" if deviation is None else f" ± {deviation:.{digits}f}"
-        return (
-            f"{values.mean():z.{digits}f}{plus_minus} ({', '.join([f'n={len(values)}', *counts])})"
-        )
+        size = "" if results.common_seeds else f" ({', '.join([f'n={len(values)}', *counts])})"
+        return f"{values.mean():z.{digits}f}{plus_minus}{size}"
 
     return [
         ["Method", *datasets],
@@ -176,9 +178,9 @@ def notes(results: Results) -> list[str]:
     statuses = Counter(outcome.record.status for outcome in outcomes)
     seeds = {len(runs) for scores in comparable.values() for runs in scores}
     counted = {
-        "failed, and are left out of every statistic": statuses["failed"],
-        "are unfinished": statuses["unfinished"],
-        "have no environment, and so no return": (
+        "failed": statuses["failed"],
+        "remained unfinished": statuses["unfinished"],
+        "had no environment, and so no return": (
             statuses["done"] - sum(bool(outcome.evaluation) for outcome in outcomes)
         ),
         "had evaluation episodes cut off at the step cap": (
@@ -186,14 +188,14 @@ def notes(results: Results) -> list[str]:
         ),
     }
     said = [f"{n} of {len(outcomes)} runs {what}." for what, n in counted.items() if n]
+    task = ("env", "env_args", CONTENT)
     tasks = {
-        (one.cell.dataset, canonical([one.cell.identity[key] for key in ("env", "env_args")]))
-        for one in outcomes
+        (one.cell.dataset, canonical([one.cell.identity.get(k) for k in task])) for one in outcomes
     }
     if varied := sorted(name for name, n in Counter(name for name, _ in tasks).items() if n > 1):
         said.append(
-            f"The environment differs between methods on {', '.join(varied)}, "
-            "while the data's own return and any reference returns do not."
+            f"Methods differ in their data or environment on {', '.join(varied)}. The data's own "
+            "return is the first method's, and all have the same reference returns."
         )
     if unscaled := [name for name in results.datasets if name not in results.pooled]:
         said.append(f"Not aggregated, for lack of reference returns: {', '.join(unscaled)}.")

@@ -14,7 +14,7 @@ import traceback
 import warnings
 from collections.abc import Generator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
@@ -33,6 +33,7 @@ class Job:
     folder: CellFolder
     settings: dict[str, Any]  # for `train`
     identity: dict[str, Any]
+    directory: str = field(default_factory=os.getcwd)  # where relative paths start
 
     def fail(self, error: str) -> Record:
         record = Record(identity=self.identity, status="failed", error=error)
@@ -47,7 +48,7 @@ class Worker:
     """Owns a training process, and starts another when a cell has failed in it."""
 
     def __init__(self, variables: dict[str, str]) -> None:
-        modules = {"PYTHONPATH": os.pathsep.join(sys.path)}
+        modules = {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
         self.variables = os.environ | dict.fromkeys(THREAD_VARIABLES, "1") | modules | variables
         self.process: subprocess.Popen[bytes] | None = None
         self.closed, self.guard = False, threading.Lock()
@@ -56,7 +57,7 @@ class Worker:
         process = self._process()
         assert process.stdin and process.stdout
         job.folder.write(Record(identity=job.identity))
-        request = {"folder": str(job.folder.path), "settings": job.settings}
+        request = {"folder": str(job.folder.path), "settings": job.settings, "cwd": job.directory}
         with suppress(BrokenPipeError):
             process.stdin.write(json.dumps(request).encode() + b"\n")
             process.stdin.flush()
@@ -135,6 +136,8 @@ def _serve() -> None:
         with folder.log.open("ab") as log:
             os.dup2(log.fileno(), 1)
             os.dup2(log.fileno(), 2)
+        with suppress(OSError):  # another machine may lack it, and absolute paths still work
+            os.chdir(request["cwd"])
         print(f"Training with {json.dumps(request['settings'])}")
         print(json.dumps(_train(folder, request["settings"])), file=replies, flush=True)
 

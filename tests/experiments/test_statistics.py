@@ -1,0 +1,69 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import stats
+
+from marl_offline.experiments import statistics
+
+runs = st.lists(st.integers(-20, 20), min_size=1, max_size=6).map(lambda x: np.array(x, float))
+quick = settings(max_examples=40, deadline=None, derandomize=True, database=None)
+
+
+def test_the_interquartile_mean_ignores_the_outer_quarters():
+    scores = [np.array([-1000.0, 1, 2, 3]), np.array([4.0, 9, 10, 1000])]
+    assert statistics.interquartile_mean(scores).value == (2 + 3 + 4 + 9) / 4
+
+
+def test_intervals_match_scipy():
+    rng = np.random.default_rng(1)
+    scores = [rng.normal(level, 5, size) for level, size in [(0, 9), (4, 12), (30, 10)]]
+    expected = stats.bootstrap(
+        scores,
+        lambda *own, axis: stats.trim_mean(np.concatenate(own, axis), 0.25, axis),
+        method="percentile",
+        random_state=rng,
+    ).confidence_interval
+    interval = statistics.interquartile_mean(scores).interval
+    assert interval == pytest.approx(expected, abs=0.05 * (expected.high - expected.low))
+
+
+def test_the_interval_of_a_mean_has_the_normal_width():
+    scores = [np.random.default_rng(i).normal(100 * i, 1, 200) for i in range(2)]
+    low, high = statistics.mean(scores).interval
+    error = np.sqrt(sum(own.var() / len(own) for own in scores)) / 2
+    assert high - low == pytest.approx(2 * 1.96 * error, rel=0.07)
+
+
+def test_resampling_stays_within_datasets():
+    assert statistics.mean([np.zeros(3), np.full(5, 100.0)]).interval == (50, 50)
+
+
+def test_too_few_seeds_give_no_interval():
+    assert statistics.interquartile_mean([np.arange(9.0), np.arange(2.0)]).interval is None
+    assert statistics.spread(np.ones(1)) is None
+    assert statistics.welch_p(np.ones(1), np.arange(3.0)) is None
+    assert statistics.welch_p(np.ones(3), np.zeros(3)) is None
+
+
+def test_welch_matches_scipy():
+    ours, theirs = np.array([1.0, 2, 6]), np.array([4.0, 9, 7, 20])
+    expected = stats.ttest_ind(ours, theirs, equal_var=False).pvalue
+    assert statistics.welch_p(ours, theirs) == pytest.approx(expected)
+
+
+@quick
+@given(st.lists(st.tuples(runs, runs), min_size=1, max_size=3))
+def test_improvement_is_the_mean_mann_whitney_share(pairs):
+    ours, theirs = zip(*pairs, strict=True)
+    shares = [stats.mannwhitneyu(x, y).statistic / (len(x) * len(y)) for x, y in pairs]
+    assert statistics.improvement(ours, theirs).value == pytest.approx(np.mean(shares))
+    assert statistics.improvement(theirs, ours).value == pytest.approx(1 - np.mean(shares))
+
+
+@quick
+@given(st.lists(runs, min_size=1, max_size=3))
+def test_the_area_under_a_profile_is_the_mean(scores):
+    shares = statistics.profile(scores, np.arange(-21, 21)).value
+    assert (shares[0], shares[-1]) == (1, 0)
+    assert shares.sum() - 21 == pytest.approx(statistics.mean(scores).value)

@@ -4,6 +4,7 @@ Many copies step at once. Dynamics, observations and rewards equal mpe2's `simpl
 """
 
 from collections.abc import Callable, Sequence
+from itertools import permutations
 from typing import Any
 
 import numpy as np
@@ -125,7 +126,7 @@ class Spread:
         def act(observations: Array, rng: np.random.Generator) -> Array:
             copies, count = observations.shape[:2]
             offsets = observations[..., 4 : 4 + 2 * count].reshape(copies, count, count, 2)
-            distances = np.hypot(offsets[..., 0], offsets[..., 1])
+            distances = _length(np.moveaxis(offsets, -1, 0))
             goals = _cheapest_assignment(distances) if assign else distances.argmin(-1)
             to_goal = np.take_along_axis(offsets, goals[..., None, None], 2)[:, :, 0]
             error = to_goal - 0.35 * observations[..., :2]  # where coasting would leave it
@@ -146,6 +147,10 @@ def _length(vectors: Array) -> Array:
 
 
 def _cheapest_assignment(distances: Array) -> Array:
+    count = distances.shape[1]
+    if count <= 4:  # trying every order in all copies at once beats a solver call for each
+        orders = np.array(list(permutations(range(count))))
+        return orders[distances[:, np.arange(count), orders].sum(-1).argmin(1)]
     from scipy.optimize import linear_sum_assignment
 
     return np.array([linear_sum_assignment(costs)[1] for costs in distances])

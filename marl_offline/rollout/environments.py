@@ -10,7 +10,6 @@ from marl_offline.errors import InputError
 from marl_offline.rollout.adapters import adapt
 from marl_offline.rollout.adapters.base import Adapter
 from marl_offline.rollout.adapters.pymarl import PyMarl, takes_seed
-from marl_offline.rollout.batched import Batched
 from marl_offline.rollout.copies import Copies
 from marl_offline.rollout.group import callers_generators_kept
 from marl_offline.rollout.interface import Environment
@@ -26,6 +25,8 @@ def open_environment(
     env: Any, arguments: Mapping[str, Any], options: EnvOptions | None = None
 ) -> Environment:
     """`env` is a name, an instance, or a function that makes an instance from `arguments`."""
+    from marl_offline.rollout.batched import Batched  # training alone loads no Gymnasium
+
     options, name = options or EnvOptions(), env if isinstance(env, str) else None
     factory = find_factory(name) if name is not None else env if callable(env) else None
     if not factory and (arguments or max(options.env_copies or 1, options.env_workers or 1) > 1):

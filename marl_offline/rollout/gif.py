@@ -25,7 +25,10 @@ def save_gif(
     path, images = free_path(path), require("PIL.Image", "gif")
 
     def picture() -> Any:
-        pixels = environment.render()
+        try:
+            pixels = environment.render()
+        except Exception as error:  # each graphics library has its own, as for a missing display
+            raise InputError(f"The environment failed to draw: {error!r}") from error
         if np.ndim(pixels) != 3:
             raise InputError(
                 "The environment draws no picture. It needs a render_mode of 'rgb_array'."

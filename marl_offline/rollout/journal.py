@@ -110,10 +110,10 @@ class Journal(Log):
         data = load_dataset(path)
         data.check()
         begun, now = (
-            data.changed().origin | {"agents": data.team},
+            data.origin | {"agents": data.team},
             self.origin | {"agents": self.team},
         )
-        if different := [key for key in begun | now if begun.get(key) != now.get(key)]:
+        if different := [key for key in now if begun.get(key) != now[key]]:
             raise InputError(
                 f"{path} holds an interrupted collection with another {different[0]}: "
                 f"{begun.get(different[0])!s:.80}. Repeat its settings, or choose another path."

@@ -11,8 +11,6 @@ import traceback
 from contextlib import closing, suppress
 from typing import Any
 
-import cloudpickle
-
 from marl_offline.errors import InputError
 from marl_offline.rollout.group import Group, Maker
 
@@ -21,6 +19,8 @@ CLOSING_SECONDS = 5
 
 class Worker:
     def __init__(self, make: Maker) -> None:
+        import cloudpickle
+
         try:
             recipe = cloudpickle.dumps(make)
         except (TypeError, pickle.PicklingError) as error:

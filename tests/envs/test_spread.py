@@ -90,6 +90,13 @@ def test_scripted_returns(behaviour, expected):
     assert data.mean_return == pytest.approx(expected, abs=0.5)
 
 
+@pytest.mark.parametrize("agents", [2, 4, 5])
+def test_the_expert_covers_every_landmark(agents):
+    arguments = {"N": agents, "local_ratio": 0}
+    data = mo.collect("spread", "noise_free_expert", episodes=50, env_args=arguments)
+    assert -data.rewards[data.final_rows - 1].mean() / agents < 0.15
+
+
 def test_continuous_scripts_rank_by_quality():
     arguments = {"continuous_actions": True}
     random, medium, expert = (

@@ -1,5 +1,6 @@
 import json
 import re
+import subprocess
 import sys
 from copy import deepcopy
 from pathlib import Path
@@ -119,6 +120,12 @@ def test_a_recorded_module_is_never_imported(fit):
     with pytest.raises(mo.InputError, match="This run recorded: env=pettingzoo:this"):
         mo.evaluate(policy)
     assert "this" not in sys.modules
+
+
+def test_training_imports_no_environment_package():
+    script = "import sys, marl_offline.training.train; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert not {"gymnasium", "pettingzoo", "marl_offline_envs"} & set(loaded)
 
 
 def test_gif_shows_the_agents_and_changes_no_score(cli, spread_run, tmp_path):

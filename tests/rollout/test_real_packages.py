@@ -59,7 +59,7 @@ def test_knights_leave_and_the_team_plays_on():
     left = acted[:-1] & ~acted[1:] & data.is_step[1:, None]
     assert left.any()
     assert data.terminals[:-1][left].all()
-    assert not (acted & data.terminals)[:-1][data.is_step[1:] & acted[1:].all(1)].any()
+    assert not data.terminals[:-1][acted[1:]].any()
 
 
 def test_turns_alternate_and_the_loser_is_told():

@@ -88,6 +88,9 @@ class Foraging(TupleTeam):
             player.position = None  # or the start would depend on where the last episode ended
         return super().reset(seed)
 
+    def render(self) -> Any:
+        return self.env.unwrapped.render("rgb_array")  # it ignores its `render_mode`
+
     def _masks(self) -> dict[str, Any]:
         task = self.env.unwrapped
         moves = ([move.value for move in task._valid_actions[player]] for player in task.players)

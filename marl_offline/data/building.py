@@ -1,10 +1,11 @@
 """The one way from a reader's arrays to a `Dataset`."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
-from marl_offline.data.checks import check_values
+from marl_offline.data.checks import check_layout, check_values
 from marl_offline.data.dataset import Dataset, Ending
 from marl_offline.data.spaces import Array, Box
 from marl_offline.data.team import Team
@@ -50,6 +51,7 @@ def build_dataset(
             origin=origin or {},
             notes=notes,
         )
+    check_layout(data)
     _clear_filler(data)
     data.terminals[data.final_rows[data.endings == Ending.TERMINAL] - 1] = True
     check_values(data)
@@ -78,14 +80,18 @@ def _clear_filler(data: Dataset) -> None:
         data.state[absent.all(1)] = 0
 
 
+def masked_range(chunks: Iterable[tuple[Array, Array]]) -> tuple[Array, Array]:
+    """`[agent, column]` least and greatest values where a `[row, agent]` mask holds."""
+    low, high = np.array(np.inf), np.array(-np.inf)
+    for values, mask in chunks:
+        low = np.minimum(low, np.where(mask[..., None], values, np.inf).min(0))
+        high = np.maximum(high, np.where(mask[..., None], values, -np.inf).max(0))
+    return low, high
+
+
 def logged_range(data: Dataset) -> tuple[Array, Array]:
     """`[agent, column]` least and greatest logged actions; zeros for an agent that never acts."""
-    low = np.full(data.actions.shape[1:], np.inf)
-    high = -low
-    for rows in data.chunks():
-        acted, actions = data.acted(rows)[..., None], data.actions[rows]
-        low = np.minimum(low, np.where(acted, actions, np.inf).min(0))
-        high = np.maximum(high, np.where(acted, actions, -np.inf).max(0))
+    low, high = masked_range((data.actions[rows], data.acted(rows)) for rows in data.chunks())
     return np.nan_to_num(low, posinf=0), np.nan_to_num(high, neginf=0)
 
 

@@ -3,7 +3,11 @@
 import numpy as np
 
 from marl_offline.data.dataset import Dataset, Ending
-from marl_offline.data.spaces import Array
+from marl_offline.data.endings import pile_up_notes
+from marl_offline.data.limits import MAX_CHOICES, check_agents
+from marl_offline.data.spaces import Array, Box
+from marl_offline.data.team import Team
+from marl_offline.data.text import printable
 from marl_offline.errors import InputError
 
 BOUND_SLACK = 1e-4  # of the action range: rounding in text logs and float32 casts
@@ -12,16 +16,36 @@ LARGEST_VALUE = 1e18  # its square still fits float32
 
 def check(data: Dataset) -> list[str]:
     check_values(data)
-    if data.origin.get("sha256", data.fingerprint) != data.fingerprint:
-        raise InputError("The dataset is damaged: its arrays do not match their recorded hash.")
-    return [*data.notes, *_illegal_actions(data)]
+    data.verify()
+    return [
+        printable(note) for note in (*data.notes, *pile_up_notes(data), *_illegal_actions(data))
+    ]
+
+
+def check_team(team: Team) -> None:
+    """Refuse spaces that are too large to lay out, or that contradict themselves."""
+    check_agents(len(team))
+    for agent in team.agents:
+        space = agent.action
+        if space.width > MAX_CHOICES:
+            raise InputError(
+                f"The actions of {agent.name} have {space.width:,} choices or dimensions, and the "
+                f"limit is {MAX_CHOICES:,}."
+            )
+        if isinstance(space, Box) and any(
+            b and len(b) != space.width for b in (space.low, space.high)
+        ):
+            raise InputError(
+                f"The action bounds of {agent.name} do not fit the shape {space.shape}."
+            )
 
 
 def check_layout(data: Dataset) -> None:
     """Refuse arrays whose shapes disagree. This reads no rows."""
     team, lengths = data.team, data.lengths
-    if lengths.ndim != 1 or not len(lengths) or lengths.min() < 1:
-        raise InputError("'lengths' should hold a positive step count for each episode.")
+    check_team(team)
+    if lengths.ndim != 1 or not len(lengths) or not 0 < lengths.min() <= lengths.max() < data.rows:
+        raise InputError("'lengths' should hold each episode's number of steps.")
     rows = (data.steps + data.episodes, len(team))
     expected = {
         "observations": (*rows, team.observation_width),
@@ -68,7 +92,12 @@ def _first(data: Dataset, name: str, rows: slice, bad: Array) -> str:
     index = np.unravel_index(bad.argmax(), bad.shape)
     value = getattr(data, name)[rows][index]
     agent = "" if name == "state" else f", agent {data.team.names[index[1]]}"
-    return f"{value:g} at {data.locate(rows.start + int(index[0]))}{agent}"
+    if (
+        name == "actions"
+        and (start := np.ravel(getattr(data.team.agents[index[1]].action, "start", 0))).any()
+    ):
+        value = value + start[index[2] % len(start)]  # as it was logged
+    return f"{value:g} at {data.locate(rows.start + int(index[0]))}{printable(agent)}"
 
 
 def _illegal_actions(data: Dataset) -> list[str]:

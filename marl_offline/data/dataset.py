@@ -11,6 +11,7 @@ import numpy as np
 
 from marl_offline.data.spaces import Array
 from marl_offline.data.team import Team
+from marl_offline.errors import InputError
 from marl_offline.files import PathLike
 
 ROW_FIELDS = ("observations", "actions", "rewards", "terminals", "present", "legal", "state")
@@ -130,6 +131,8 @@ class Dataset:
     def take(self, episodes: Array) -> "Dataset":
         """A copy with only these episodes, given as indices or a mask."""
         rows = self.rows_of(episodes)
+        if not len(rows):
+            raise InputError("A dataset needs at least one episode.")
         arrays: dict[str, Any] = {
             name: array[rows if name in ROW_FIELDS else episodes]
             for name, array in self.arrays().items()
@@ -138,8 +141,14 @@ class Dataset:
 
     def changed(self, **fields: Any) -> "Dataset":
         """A dataset with other content, which the stored hash no longer describes."""
+        self.verify()
         origin = {key: value for key, value in self.origin.items() if key != "sha256"}
         return replace(self, origin=fields.pop("origin", origin), **fields)
+
+    def verify(self) -> None:
+        """Refuse arrays that differ from the hash that was saved with them."""
+        if "sha256" in self.origin and self.origin["sha256"] != self.fingerprint:
+            raise InputError("The dataset is damaged: its arrays do not match their recorded hash.")
 
     def check(self) -> list[str]:
         """Refuse unusable data, and return warnings about the rest."""

@@ -1,20 +1,36 @@
 """What a dataset holds, as plain values."""
 
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from marl_offline.data.coverage import action_coverage
 from marl_offline.data.dataset import Dataset, Ending
-from marl_offline.data.formats import load_dataset
-from marl_offline.files import PathLike
+from marl_offline.data.findings import suspicious
+from marl_offline.data.formats import LoadOptions, load_dataset
+from marl_offline.data.plots import check_plot_path, save_plot
+from marl_offline.data.spaces import Array
+from marl_offline.data.text import printable
+from marl_offline.settings import merge
+
+HISTOGRAM_BINS = 12
 
 
-def inspect(data: Dataset | PathLike, **options: Any) -> dict[str, Any]:
-    """Describe a dataset: its size, agents, endings, returns and anything suspicious."""
-    data = load_dataset(data, **options)
-    warnings = data.check()
+class InspectOptions(LoadOptions):
+    plot: Path | None = None
+    """Also draw returns, lengths and action coverage in this PNG, PDF or SVG file."""
+
+
+def inspect(data: Any, **options: Any) -> dict[str, Any]:
+    """Describe a dataset: its size, agents, endings, returns, actions and anything suspicious."""
+    loading = dict(InspectOptions.parse(merge(options)))
+    if plot := loading.pop("plot"):
+        check_plot_path(plot)
+    data = load_dataset(data, **loading)
+    warnings = [*data.check(), *map(printable, suspicious(data))]
     endings = np.bincount(data.endings, minlength=len(Ending)).tolist()
-    return {
+    summary = {
         "episodes": data.episodes,
         "steps": data.steps,
         "transitions": data.transitions,
@@ -27,6 +43,38 @@ def inspect(data: Dataset | PathLike, **options: Any) -> dict[str, Any]:
             agent.name: {"observation": str(agent.observation), "action": str(agent.action)}
             for agent in data.team.agents
         },
+        "state_width": None if data.state is None else data.state.shape[1],
+        "masks": data.legal is not None,
+        "lengths": _distribution(data.lengths),
+        "returns": _returns(data),
+        "action_coverage": action_coverage(data),
         "origin": data.origin,
         "warnings": warnings,
+    }
+    if plot:
+        save_plot(summary, plot)
+    return summary
+
+
+def _returns(data: Dataset) -> dict[str, Any] | None:
+    finished = data.agent_returns[data.endings != Ending.CUT]
+    if not len(finished):
+        return None
+    by_agent = dict(zip(data.team.names, finished.mean(0).tolist(), strict=True))
+    return _distribution(finished.mean(1)) | {"by_agent": by_agent}
+
+
+def _distribution(values: Array) -> dict[str, Any]:
+    low, high = float(values.min()), float(values.max())
+    if high - low > 1e-9 * max(abs(low), abs(high)):
+        counts, edges = np.histogram(values, HISTOGRAM_BINS)
+    else:
+        counts, edges = np.array([len(values)]), np.array([low, high])
+    return {
+        "mean": float(values.mean()),
+        "std": float(values.std()),
+        "min": low,
+        "median": float(np.median(values)),
+        "max": high,
+        "histogram": {"edges": edges.tolist(), "counts": counts.tolist()},
     }

@@ -7,7 +7,8 @@ import numpy as np
 
 from marl_offline.data.checks import check_layout
 from marl_offline.data.dataset import Dataset
-from marl_offline.data.endings import apply_time_limit
+from marl_offline.data.formats.npy import map_npy
+from marl_offline.data.limits import read_json
 from marl_offline.data.team import Team
 from marl_offline.errors import InputError
 from marl_offline.files import PathLike, atomic
@@ -33,24 +34,24 @@ def recognises(path: Path) -> bool:
 
 
 def read(path: Path, time_limit: int | None) -> Dataset:
-    header = json.loads((path / HEADER).read_bytes())
+    header = read_json(path / HEADER)
     if header["version"] != VERSION:
         raise InputError(
             f"It has dataset format {header['version']}, and this release reads format {VERSION}. "
             "Upgrade marl-offline."
         )
-    arrays = {
-        name: np.asarray(np.load(path / f"{name}.npy", mmap_mode="r", allow_pickle=False))
-        for name in DTYPES
-        if name in header["arrays"]
-    }
+    arrays = {name: map_npy(path / f"{name}.npy") for name in DTYPES if name in header["arrays"]}
     for name, array in arrays.items():
         if str(array.dtype) not in DTYPES[name]:
             raise InputError(f"'{name}' is {array.dtype}, but should be {DTYPES[name][0]}.")
     team = Team.model_validate(header["team"])
-    data = Dataset(team, **arrays, origin=dict(header["origin"]), notes=tuple(header["notes"]))
+    data = Dataset(
+        team, **arrays, origin=dict(header["origin"]), notes=tuple(map(str, header["notes"]))
+    )
     check_layout(data)
-    return apply_time_limit(data, time_limit) if time_limit else data
+    if (data.actions.dtype == np.float32) != (team.action_kind == "continuous"):
+        raise InputError(f"'actions' is {data.actions.dtype}, but they are {team.action_kind}.")
+    return data
 
 
 def free_path(path: PathLike) -> Path:
@@ -62,6 +63,7 @@ def free_path(path: PathLike) -> Path:
 
 
 def write(data: Dataset, path: PathLike) -> None:
+    data.verify()
     header = {
         "format": f"{NAME} dataset",
         "version": VERSION,

@@ -1,0 +1,27 @@
+"""Whatever goes wrong inside a file's reader becomes an `InputError` that names the file."""
+
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from zipfile import BadZipFile
+
+from marl_offline.data.text import printable
+from marl_offline.errors import InputError
+
+# Libraries report damaged content with any of these.
+DAMAGE = (
+    *(OSError, EOFError, BadZipFile, zlib.error),
+    *(ArithmeticError, AttributeError, LookupError, RuntimeError, TypeError, ValueError),
+)
+
+
+@contextmanager
+def reading(source: object) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(printable(f"{source}: {error}")) from None
+    except DAMAGE as error:
+        reason = " ".join(str(error).split())[:400]
+        message = f"Cannot read {source}, which may be damaged or cut short: {reason}"
+        raise InputError(printable(message)) from error

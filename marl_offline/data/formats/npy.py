@@ -1,0 +1,34 @@
+"""NumPy's files, with declared sizes checked first and nothing unpickled."""
+
+from pathlib import Path
+from zipfile import ZipFile
+
+import numpy as np
+
+from marl_offline.data.limits import array_bytes, check_declared, check_memory
+from marl_offline.data.spaces import Array
+from marl_offline.errors import InputError
+
+
+def map_npy(path: Path) -> Array:
+    """A read-only view of the file."""
+    try:
+        return np.asarray(np.lib.format.open_memmap(path, mode="r"))
+    except (ValueError, OverflowError) as error:
+        raise InputError(f"{path.name} is damaged, cut short or pickled: {error}") from None
+
+
+def read_member(archive: ZipFile, name: str) -> Array:
+    """One array of an `.npz` file."""
+    entry, npy = archive.getinfo(f"{name}.npy"), np.lib.format
+    with archive.open(entry) as stream:
+        first = npy.read_magic(stream) == (1, 0)
+        shape, _, dtype = (npy.read_array_header_1_0 if first else npy.read_array_header_2_0)(
+            stream
+        )
+        if dtype.hasobject:
+            raise InputError(f"'{name}' holds pickled objects, which are never loaded.")
+        check_declared(array_bytes(shape, dtype), Path(str(archive.filename)).stat().st_size)
+        check_memory(array_bytes(shape, dtype))
+        stream.seek(0)
+        return npy.read_array(stream, allow_pickle=False)

@@ -1,0 +1,1 @@
+"""Users' own logs: arrays and tables, with declared action spaces."""

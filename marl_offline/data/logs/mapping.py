@@ -1,0 +1,160 @@
+"""The small YAML file that says what a user's columns or arrays mean."""
+
+import os
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from fnmatch import fnmatchcase
+from typing import Any, Literal, Self
+
+import numpy as np
+from pydantic import ConfigDict, model_validator
+
+from marl_offline.data.spaces import ActionSpace, Box, Discrete, MultiDiscrete
+from marl_offline.data.text import listed, natural_order
+from marl_offline.errors import InputError, unknown
+from marl_offline.files import PathLike
+from marl_offline.settings import Count, Settings, merge, read_yaml
+
+Columns = str | list[str] | None
+REQUIRED = ("observations", "actions", "rewards")
+
+
+class DeclaredActions(Settings):
+    model_config = ConfigDict(allow_inf_nan=True)
+
+    discrete: Count | list[Count] | None = None
+    """The number of choices, or one number for each part of a MultiDiscrete action."""
+    start: int = 0
+    """The number of the first choice."""
+    low: float | list[float] | None = None
+    """The lower bound of a continuous action, or one for each dimension."""
+    high: float | list[float] | None = None
+    """The upper bound, likewise."""
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        bounds = [bound for bound in (self.low, self.high) if bound is not None]
+        if len(bounds) != (0 if self.discrete else 2) or (bounds and self.start):
+            raise ValueError("give either 'discrete', or both 'low' and 'high'")
+        return self
+
+    def space(self, columns: int, agent: str) -> ActionSpace:
+        """The space, for actions that were logged with this many values."""
+        sizes = {len(v) for v in (self.discrete, self.low, self.high) if isinstance(v, list)}
+        if isinstance(self.discrete, int):
+            sizes = {1}
+        if sizes - {columns} or not columns:
+            raise InputError(
+                f"The actions of {agent} have {columns} values, but action_space declares "
+                f"{max(sizes - {columns}, default=1)}."
+            )
+        if isinstance(self.discrete, int):
+            return Discrete(n=self.discrete, start=self.start)
+        if self.discrete:
+            return MultiDiscrete(counts=tuple(self.discrete), start=self.start, shape=(columns,))
+        low, high = (np.full(columns, bound, float) for bound in (self.low, self.high))
+        if not (low <= high).all():
+            raise InputError(f"In the action_space of {agent}, 'low' should not exceed 'high'.")
+        return Box(shape=(columns,), low=tuple(low.tolist()), high=tuple(high.tolist()))
+
+
+class LogMapping(Settings):
+    """A field that is left out is looked for under its own name. `null` turns it off."""
+
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    action_space: DeclaredActions | None = None
+    action_spaces: dict[str, DeclaredActions] | None = None
+    agents: Count | list[str] | None = None
+    observation_shape: list[Count] | None = None
+    shared_rewards: bool = False
+    encoding: str = "utf-8-sig"
+    decimal: Literal[".", ","] | None = None
+
+    episode: str | None = "episode"
+    step: str = "step"
+    agent: str | None = "agent"
+    lengths: str | None = "lengths"
+    observations: str | list[str] = "observations"
+    actions: str | list[str] = "actions"
+    rewards: str = "rewards"
+    terminated: str | None = "terminated"
+    truncated: str | None = "truncated"
+    present: str | None = "present"
+    legal: Columns = "legal"
+    state: Columns = "state"
+    next_observations: Columns = "next_observations"
+    next_state: Columns = "next_state"
+
+    def names(self, field: str) -> list[str]:
+        given = getattr(self, field)
+        return [given] if isinstance(given, str) else given or []
+
+    def resolve(
+        self, fields: Iterable[str], available: Sequence[str], what: str
+    ) -> tuple[dict[str, list[int]], list[str]]:
+        """Where each field is among `available`, and a note on what no field uses."""
+        found: dict[str, list[int]] = {}
+        owners: dict[int, str] = {}
+        for field in sorted(fields, key=lambda field: field not in self.model_fields_set):
+            chosen = field in self.model_fields_set
+            for name in self.names(field):
+                indices = matching(name, available)
+                if not chosen:  # a default never takes what the user gave to another field
+                    indices = [index for index in indices if index not in owners]
+                if not indices and (chosen or field in REQUIRED):
+                    raise InputError(
+                        f"It has no {what} '{name}', which the mapping's '{field}' needs. "
+                        f"It has: {listed(list(available), 20)}."
+                    )
+                if len({_plain(available[index]) for index in indices}) < len(indices):
+                    raise InputError(f"A {what} that matches '{name}' is there twice.")
+                for index in indices:
+                    owner = owners.setdefault(index, field)
+                    if owner != field and "*" in "".join([name, *self.names(owner)]):
+                        raise InputError(
+                            f"The {what} '{available[index]}' matches both '{owner}' and "
+                            f"'{field}'. List the names in full."
+                        )
+                    found.setdefault(field, []).append(index)
+        unused = [name for i, name in enumerate(available) if i not in owners and name.strip()]
+        return found, [f"These {what}s are not used: {listed(unused)}."] * bool(unused)
+
+    def actions_of(self, agents: Sequence[str]) -> list[DeclaredActions]:
+        own = self.action_spaces or {}
+        for name in own.keys() - set(agents):
+            raise unknown("agent in action_spaces", name, agents)
+        declared = [own.get(name, self.action_space) for name in agents]
+        if None in declared:
+            raise InputError(
+                f"Declare the action_space of {agents[declared.index(None)]}, as {{discrete: 5}} "
+                "or {low: -1, high: 1}. It is never guessed from the values."
+            )
+        return [space for space in declared if space]
+
+    def origin(self, source: str) -> dict[str, Any]:
+        settings = self.model_dump(exclude_defaults=True, exclude={"action_space", "action_spaces"})
+        return {"format": source, "mapping": settings}
+
+
+def read_mapping(source: "LogMapping | PathLike | Mapping[str, Any]") -> LogMapping:
+    if isinstance(source, LogMapping):
+        return source
+    values = read_yaml(source) if isinstance(source, str | os.PathLike) else source
+    try:
+        return LogMapping.parse(merge(values))
+    except InputError as error:
+        raise InputError(f"In the mapping: {error}") from None
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[\s_-]+", "_", name.strip().casefold())
+
+
+def matching(name: str, available: Sequence[str]) -> list[int]:
+    """The places of a name, whatever its case and spacing. `*` matches anything, in order."""
+    if "*" not in name and available.count(name) == 1:
+        return [available.index(name)]
+    pattern = re.sub(r"([\[?])", r"[\1]", _plain(name))
+    found = (i for i, own in enumerate(available) if fnmatchcase(_plain(own), pattern))
+    return sorted(found, key=lambda index: natural_order(_plain(available[index])))

@@ -1,0 +1,89 @@
+"""Choosing whole episodes. The same settings always choose the same ones."""
+
+import math
+from typing import Literal, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from marl_offline.data.dataset import Dataset, Ending
+from marl_offline.data.spaces import Array
+from marl_offline.errors import InputError
+from marl_offline.settings import Count, Seed, Settings, Share
+
+
+class Subset(Settings):
+    """The steps apply in this order. Those that rank returns leave out unfinished episodes."""
+
+    holdout: float | None = Field(default=None, gt=0, lt=1)
+    """Set this share of the episodes aside."""
+    part: Literal["train", "holdout"] = "train"
+    """Which side of `holdout` to load."""
+    min_return: float | None = None
+    """Keep episodes whose team return is at least this."""
+    max_return: float | None = None
+    """Keep episodes whose team return is at most this."""
+    best: Share | None = None
+    """Keep this share of the episodes, highest returns first."""
+    fraction: Share | None = None
+    """Keep this share of the episodes, at random."""
+    episodes: Count | None = None
+    """Keep this many episodes, at random."""
+    seed: Seed = 0
+    """Fixes the random choices. It is separate from a run's seed, so all runs see one subset."""
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.part == "holdout" and self.holdout is None:
+            raise ValueError("part=holdout needs a holdout share")
+        if self.fraction and self.episodes:
+            raise ValueError("set fraction or episodes, not both")
+        return self
+
+
+def split(data: Dataset, holdout: float = 0.1, seed: int = 0) -> tuple[Dataset, Dataset]:
+    """The training part and the held-out part, as `subset.holdout` loads them."""
+    train, held = (
+        take_subset(data, Subset.parse({"holdout": holdout, "seed": seed, "part": part}))
+        for part in ("train", "holdout")
+    )
+    return train, held
+
+
+def take_subset(data: Dataset, subset: Subset) -> Dataset:
+    settings = subset.model_dump(exclude_defaults=True)
+    if not settings.keys() - {"seed"}:
+        return data
+    # NumPy promises that RandomState's stream never changes, which resumed runs rely on.
+    order = np.random.RandomState(subset.seed).permutation(data.episodes)
+    if subset.holdout:
+        held = _share(subset.holdout, len(order))
+        if held >= len(order):
+            raise InputError(f"{len(order)} episodes are too few to hold out {subset.holdout:g}.")
+        order = order[:held] if subset.part == "holdout" else order[held:]
+    if subset.best or subset.min_return is not None or subset.max_return is not None:
+        order = _by_return(data, order, subset)
+    count = subset.episodes or _share(subset.fraction or 1, len(order))
+    if count > len(order):
+        raise InputError(f"subset.episodes is {count}, but only {len(order)} episodes are left.")
+    chosen = data.take(np.sort(order[:count]))
+    history = [*data.origin.get("subsets", ()), settings | {"of_episodes": data.episodes}]
+    return chosen.changed(origin=chosen.origin | {"subsets": history})
+
+
+def _share(share: float, total: int) -> int:
+    return max(1, round(share * total))
+
+
+def _by_return(data: Dataset, order: Array, subset: Subset) -> Array:
+    returns = data.returns.astype(np.float32)  # as the rewards are, so a reward of 0.7 meets 0.7
+    low = -math.inf if subset.min_return is None else subset.min_return
+    high = math.inf if subset.max_return is None else subset.max_return
+    order = order[((data.endings != Ending.CUT) & (returns >= low) & (returns <= high))[order]]
+    if not len(order):
+        raise InputError(
+            f"No finished episode has a return from {low:g} to {high:g}. The data's returns run "
+            f"from {returns.min():g} to {returns.max():g}."
+        )
+    ranks = np.argsort(-returns[order], kind="stable")
+    return order[np.sort(ranks[: _share(subset.best or 1, len(order))])]

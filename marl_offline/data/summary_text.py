@@ -1,0 +1,65 @@
+"""The result of `inspect` for a terminal."""
+
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from typing import Any
+
+from marl_offline.data.text import listed, printable
+
+BAR_WIDTH = 40
+COUNTS = ("episodes", "steps", "transitions", "agents", "terminated", "truncated", "unfinished")
+
+
+def summary_text(summary: dict[str, Any]) -> str:
+    sections = {
+        "": _aligned(_overview(summary)),
+        "Agents": _aligned(list(_agents(summary))),
+        "Team return of finished episodes": list(_histogram(summary["returns"])),
+        "Origin": _aligned([(k, f"{v!s:.200}") for k, v in summary["origin"].items() if v]),
+        "Warnings": [f"- {warning}" for warning in summary["warnings"]],
+    }
+    return "\n\n".join(
+        "\n  ".join([title, *map(printable, lines)]) if title else "\n".join(lines)
+        for title, lines in sections.items()
+        if lines
+    )
+
+
+def _aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+    cells = [list(map(printable, row)) for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+
+
+def _spread(distribution: dict[str, Any]) -> str:
+    return ", ".join(f"{key} {distribution[key]:.6g}" for key in ("std", "min", "median", "max"))
+
+
+def _overview(summary: dict[str, Any]) -> list[tuple[str, str]]:
+    rows = [(key, f"{summary[key]:,}") for key in COUNTS]
+    for name, key in (("mean_return", "returns"), ("mean_length", "lengths")):
+        if distribution := summary[key]:
+            rows.append((name, f"{distribution['mean']:.6g} ({_spread(distribution)})"))
+    state = f"{summary['state_width']} values" if summary["state_width"] else "none"
+    return [*rows, ("state", state), ("masks", "yes" if summary["masks"] else "none")]
+
+
+def _agents(summary: dict[str, Any]) -> Iterator[tuple[str, ...]]:
+    yield "name", "observation", "action", "steps", "return", "action coverage"
+    for name, spaces in summary["spaces"].items():
+        own, returns = summary["action_coverage"][name], summary["returns"]
+        coverage = f"{own['tried']:.0%}"
+        if spaces["action"].startswith("Discrete"):
+            shares = [f"{count / max(1, own['actions']):.1%}" for count in own["counts"][0]]
+            coverage += f" ({listed(shares, 10)})"
+        mean = f"{returns['by_agent'][name]:.6g}" if returns else ""
+        yield name, spaces["observation"], spaces["action"], f"{own['actions']:,}", mean, coverage
+
+
+def _histogram(distribution: dict[str, Any] | None) -> Iterator[str]:
+    if not distribution:
+        return
+    edges, counts = (distribution["histogram"][key] for key in ("edges", "counts"))
+    for (low, high), count in zip(pairwise(edges), counts, strict=True):
+        bar = "#" * -(-BAR_WIDTH * count // max(counts))
+        yield f"{low:10.5g} to {high:<10.5g} {count:>7,}  {bar}".rstrip()

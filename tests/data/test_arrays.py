@@ -124,4 +124,4 @@ def test_an_npz_that_declares_an_absurd_size(tmp_path):
         header = {"descr": "<f4", "fortran_order": False, "shape": (10**13,)}
         np.lib.format.write_array_header_1_0(f, header)
     with pytest.raises(mo.InputError, match="declares"):
-        mo.load_dataset(tmp_path / "log.npz", mapping={})
+        mo.load_dataset(tmp_path / "log.npz", mapping={"agents": 1})

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import tracemalloc
 import zipfile
 
 import h5py
@@ -70,6 +71,19 @@ def test_blocks_do_not_change_the_result(d4rl, write_hdf5, monkeypatch):
     whole = mo.load_dataset(path)
     monkeypatch.setattr("marl_offline.data.steps.BLOCK_VALUES", 6)
     assert mo.load_dataset(path).fingerprint == whole.fingerprint
+
+
+def test_d4rl_is_never_held_twice(write_hdf5):
+    walk, flags = np.ones((400_000, 17), np.float32), np.arange(400_000) % 1000 == 999
+    arrays = {"observations": walk, "next_observations": walk, "actions": walk[:, :6]}
+    path = write_hdf5(arrays | {"rewards": walk[:, 0], "terminals": flags})
+    load = mo.load_dataset
+    tracemalloc.start()
+    try:
+        size = sum(array.nbytes for array in load(path).arrays().values())
+        assert tracemalloc.get_traced_memory()[1] < 1.5 * size
+    finally:
+        tracemalloc.stop()
 
 
 def test_whole_numbers_stay_continuous(d4rl, write_hdf5):

@@ -131,6 +131,21 @@ def test_successors_state_masks_and_a_shared_reward():
     assert data.returns.tolist() == [6]
 
 
+def test_grouped_digits_and_accents(load):
+    data = load(CSV.replace("red", "r\u00e9d").replace("1,r\u00e9d,3.5", '1,re\u0301d,"1,003.5"'))
+    assert data.team.names == ["blue", "r\u00e9d"]
+    assert data.observations[1, 1, 0] == 1003.5
+
+
+def test_a_stray_name_is_reported(load):
+    assert "episode 9, step 1, agent rde" in load(CSV.replace("1,red", "1,rde")).notes[0]
+
+
+def test_a_default_yields_to_a_named_column(load):
+    renamed = load(CSV.replace("obs_2", "state"), observations=["state", "obs_10"])
+    assert renamed.fingerprint == load().fingerprint
+
+
 def test_a_missing_step_is_never_bridged(load):
     data = load(CSV.replace("10,5,", "10,3,"))
     assert (data.lengths.tolist(), data.endings.tolist()) == ([2, 1, 1], [0, 2, 1])
@@ -147,7 +162,7 @@ def test_a_missing_step_is_never_bridged(load):
         ("4.5", '"1,234"', "Set the mapping's 'decimal'"),
         ("4.5", "4,5", "Line 4 has more cells"),
         ("4.5", "4,5,6", "line 4"),
-        ("4.5", "inf", "holds inf at episode"),
+        ("4.5", "inf", r"line 4 .* or infinite"),
         ("2,3,true", ",3,true", "line 4, 'move' is empty"),
         ("2,3,true", "2,,true", "line 4, 'pay' is empty"),
         ("2,3,true", "3,3,true", "outside Discrete"),
@@ -155,6 +170,7 @@ def test_a_missing_step_is_never_bridged(load):
         ("9,1,red", "9,1.5,red", "whole number"),
         ("9,1,red", ",1,red", "line 4, 'episode' is empty"),
         ("9,1,red", "9,1,Red", "differ only in case"),
+        ("9,1,red", "9,1,red.", "case or punctuation"),
         ("pay", "wage", "no column 'pay'"),
         ("truncated", "pay", "there twice"),
         (CSV.partition("\n")[2], "", "no rows"),
@@ -173,7 +189,7 @@ def test_bad_tables_name_the_cause(load, old, new, said):
         ({"observations": "*"}, "matches both"),
         ({"agents": ["red"]}, "Unknown agent 'blue'"),
         ({"action_spaces": {"rde": {"discrete": 2}}}, "Did you mean 'red'"),
-        ({"agent": None}, "set the mapping's 'agent'"),
+        ({"agent": None}, "'agent' is not set"),
         ({"shared_rewards": True}, "differs from another agent's"),
     ],
 )

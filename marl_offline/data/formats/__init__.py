@@ -117,7 +117,7 @@ def _read(path: Path, time_limit: int | None, mapping: LogMapping | None) -> Dat
             data = layout.read(path, time_limit, _required(mapping, f"{layout.NAME} file"))
             return apply_time_limit(data, time_limit)
     known = ", ".join(layout.NAME for layout in FORMATS)
-    raise InputError(f"It is cut short, or not in a known dataset format ({known}).")
+    raise InputError(f"It is empty, cut short, or not in a known dataset format ({known}).")
 
 
 def _entries(folder: Path) -> list[str]:

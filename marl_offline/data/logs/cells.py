@@ -1,6 +1,7 @@
 """The cells of a user's table as numbers, flags and labels, or an error that names the cell."""
 
 import re
+import unicodedata
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,8 @@ WORDS = {
     **dict.fromkeys(("false", "f", "no", "n"), "0"),
     **dict.fromkeys(("", "na", "n/a", "null", "none"), "nan"),
 }
+# Thousands separators are unambiguous only before a decimal mark.
+GROUPED = re.compile(r"[-+]?\d{1,3}([, ]\d{3})+\.\d+")
 
 
 class Cells:
@@ -63,7 +66,7 @@ class Cells:
         if field not in self:
             return np.zeros(len(self), int), [0]
         codes, distinct = self.pandas.factorize(self.frame.iloc[:, self.found[field][0]])
-        names: list[Any] = [str(label).strip() for label in distinct]
+        names: list[Any] = [unicodedata.normalize("NFC", str(label)).strip() for label in distinct]
         self.refuse(np.array([*(not name for name in names), True])[codes], field, "is empty")
         if all(re.fullmatch(r"[-+]?\d{1,30}([.,]0*)?", name) for name in names):
             names = [int(re.split("[.,]", name)[0]) for name in names]
@@ -95,7 +98,7 @@ class Cells:
             try:
                 rows.append(self._values(cell))
             except (TypeError, ValueError):
-                marks = isinstance(cell, str) and re.search(r"\d[.,]\d", cell)
+                marks = isinstance(cell, str) and re.fullmatch(r"[-+]?\d[\d.,\s]*", cell)
                 hint = " Set the mapping's 'decimal', and use no thousands separators."
                 raise InputError(
                     f"At {self.place(row)}, '{self.header[index]}' holds {cell!r:.60}, which is "
@@ -111,9 +114,11 @@ class Cells:
         if not isinstance(cell, str):
             nested = isinstance(cell, np.ndarray) and cell.dtype == object
             return np.asarray(cell.tolist() if nested else cell, float).ravel()
-        text = cell.strip().lower().replace("−", "-")
+        text = unicodedata.normalize("NFKC", cell).strip().lower().replace("−", "-")
         if text[:1] + text[-1:] == "[]":
             return [float(WORDS.get(word, word)) for word in re.findall(r"[^\[\],\s]+", text)]
         if self.decimal == ",":
             text = text.translate(str.maketrans(",.", ".,"))
+        if GROUPED.fullmatch(text):
+            text = re.sub("[, ]", "", text)
         return [float(WORDS.get(text, text))]

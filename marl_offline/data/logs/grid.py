@@ -1,5 +1,8 @@
 """Where each row of a table belongs: a slot for its episode and step, and an agent."""
 
+import re
+import unicodedata
+
 import numpy as np
 
 from marl_offline.data.limits import allocate, check_agents
@@ -26,12 +29,12 @@ class Grid:
         self.episodes, self.steps = episodes[order[new]], steps[order[new]].astype(int)
         if (repeated := ~new[1:] & (np.diff(self.agents[order]) == 0)).any():
             one, other = order[repeated.argmax() :][:2]
-            hint = (
-                "" if "agent" in cells else " If they are two agents', set the mapping's 'agent'."
-            )
+            unset = [
+                f" The mapping's '{f}' is not set." for f in ("episode", "agent") if f not in cells
+            ]
             raise InputError(
                 f"Both {cells.place(one)} and {cells.place(other)} are for "
-                f"{self.locate_row(one)}.{hint}"
+                f"{self.locate_row(one)}.{''.join(unset)}"
             )
         self.last = np.append(np.diff(self.episodes) != 0, True)
         self.first = np.roll(self.last, 1)
@@ -63,6 +66,10 @@ class Grid:
         return joint
 
 
+def _essence(name: str) -> str:
+    return re.sub(r"\W+$", "", unicodedata.normalize("NFKC", name).casefold())
+
+
 def _agents(cells: Cells) -> tuple[Array, list[str] | None, list[str]]:
     """Each row's agent, the agents' names unless they are only numbered, and their labels."""
     codes, found = cells.labels("agent")
@@ -80,9 +87,9 @@ def _agents(cells: Cells) -> tuple[Array, list[str] | None, list[str]]:
         raise InputError(f"The mapping has {declared} agents, but the table has {len(labels)}.")
     spellings: dict[str, str] = {}
     for label in labels:
-        if (other := spellings.setdefault(label.casefold(), label)) != label:
+        if (other := spellings.setdefault(_essence(label), label)) != label:
             raise InputError(
-                f"The agents '{other}' and '{label}' differ only in case. Use one spelling, or "
-                "list both under the mapping's 'agents'."
+                f"The agents '{other}' and '{label}' differ only in case or punctuation. Use one "
+                "spelling, or list both under the mapping's 'agents'."
             )
     return codes, None if isinstance(found[0], int) else labels, labels

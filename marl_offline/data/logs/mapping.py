@@ -141,6 +141,8 @@ def read_mapping(source: "LogMapping | PathLike | Mapping[str, Any]") -> LogMapp
     if isinstance(source, LogMapping):
         return source
     values = read_yaml(source) if isinstance(source, str | os.PathLike) else source
+    if not values:
+        raise InputError("The mapping is empty. It needs at least an action_space.")
     try:
         return LogMapping.parse(merge(values))
     except InputError as error:

@@ -45,7 +45,7 @@ def table_dataset(cells: Cells, origin: dict[str, Any]) -> Dataset:
     rewards = cells.numbers("rewards")[:, 0]
     acted = seen & ~np.isnan(actions).all(1)
     cells.refuse(seen & ~acted & (np.nan_to_num(rewards) != 0), "actions", "is empty")
-    cells.refuse(acted & np.isnan(rewards), "rewards", "is empty or NaN")
+    cells.refuse(acted & ~np.isfinite(rewards), "rewards", "is empty, NaN or infinite")
 
     # A last step at which nobody acts holds the final observation.
     present = grid.spread(acted)
@@ -84,12 +84,17 @@ def table_dataset(cells: Cells, origin: dict[str, Any]) -> Dataset:
         )
     if idle := int((seen & ~acted & ~in_final).sum()):
         notes.append(f"{idle:,} rows have no action, so their agents are taken as absent.")
+    lone = [grid.locate_row(own[0]) for own in grid.rows_by_agent if len(own) == 1]
+    if lone and len(lone) < len(team):
+        notes.append(f"An agent has a single row, so its name may be a slip: {lone[0]}.")
     if final.any():
         after = np.flatnonzero(~final)[ends != ONGOING] + 1
         after = np.minimum(after, len(final) - 1)
         known = final[after] & ~grid.gaps[after - 1]
         log.finals = {name: values[after] for name, values in rows.items()}
         log.finals["present"] &= known[:, None]
+        if "next_observations" in cells:
+            notes.append("The table has final rows, so 'next_observations' is not used.")
     elif "next_observations" in cells:
         following = cells.numbers("next_observations")
         if following.shape != observations.shape:
@@ -98,7 +103,10 @@ def table_dataset(cells: Cells, origin: dict[str, Any]) -> Dataset:
         if "next_state" in cells:
             log.successors["state"] = grid.shared("next_state", cells.numbers("next_state"))
     log.notes = (*cells.notes, *notes)
-    return assemble(log, origin)
+    try:
+        return assemble(log, origin)
+    except InputError as error:
+        raise InputError(f"{error} Episodes and steps are counted from 0 here, in order.") from None
 
 
 def _own_columns(cells: Cells, grid: Grid, field: str, values: Array, used: Array) -> list[Array]:
@@ -110,13 +118,13 @@ def _own_columns(cells: Cells, grid: Grid, field: str, values: Array, used: Arra
         own = np.flatnonzero(~empty.all(0))
         if not len(own):
             raise InputError(f"An agent has no {field}, or there is no row where it acts.")
-        if (holes := empty[:, own]).any():
+        if (holes := ~np.isfinite(values[rows][:, own])).any():
             row, column = np.argwhere(holes)[0]
             names = [cells.header[index] for index in cells.found[field]]
             name = names[own[column]] if len(names) == values.shape[1] else field
             raise InputError(
-                f"At {cells.place(rows[row])} ({grid.locate_row(rows[row])}), '{name}' is empty "
-                "or NaN."
+                f"At {cells.place(rows[row])} ({grid.locate_row(rows[row])}), '{name}' is empty, "
+                "NaN or infinite."
             )
         columns.append(own)
     return columns

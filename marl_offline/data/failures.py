@@ -3,6 +3,7 @@
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from tokenize import TokenError
 from zipfile import BadZipFile
 
 from marl_offline.data.text import printable
@@ -10,7 +11,7 @@ from marl_offline.errors import InputError
 
 # Libraries report damaged content with any of these.
 DAMAGE = (
-    *(OSError, EOFError, BadZipFile, zlib.error),
+    *(OSError, EOFError, BadZipFile, zlib.error, SyntaxError, TokenError),
     *(ArithmeticError, AttributeError, LookupError, RuntimeError, TypeError, ValueError),
 )
 

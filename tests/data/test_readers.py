@@ -252,6 +252,9 @@ def test_bad_omar_files(omar):
         np.lib.format.write_array_header_1_0(file, header)
     with pytest.raises(mo.InputError, match=r"obs_1\.npy is damaged"):
         mo.load_dataset(omar)
+    (omar / "obs_1.npy").write_bytes((omar / "obs_0.npy").read_bytes().replace(b"}", b" ", 1))
+    with pytest.raises(mo.InputError, match="damaged"):
+        mo.load_dataset(omar)
     np.save(omar / "obs_1.npy", np.array([{}] * 6))
     with pytest.raises(mo.InputError, match="pickled"):
         mo.load_dataset(omar)

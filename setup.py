@@ -24,10 +24,12 @@ setup(
     package_dir={"marl_offline_envs": "envs"},
     package_data={"marl_offline": ["py.typed"]},
     install_requires=[
+        "cloudpickle>=3.0",
         "einops>=0.8",
         "filelock>=3.12",
         "gymnasium>=1.0",
         "h5py>=3.10",
+        "numba>=0.61",
         "numpy>=2.0",
         "pettingzoo>=1.25",
         "pydantic>=2.9,<3",
@@ -42,7 +44,7 @@ setup(
     extras_require={
         **EXTRAS,
         "all": sorted({package for extra in EXTRAS.values() for package in extra}),
-        "dev": ["hypothesis", "mypy", "pytest", "pytest-xdist", "ruff", "types-PyYAML"],
+        "dev": ["hypothesis", "mypy", "psutil", "pytest", "pytest-xdist", "ruff", "types-PyYAML"],
     },
     entry_points={
         "console_scripts": ["marl-offline = marl_offline.cli:main"],

@@ -17,13 +17,15 @@ from marl_offline.data.team import Team
 from marl_offline.data.values import pack_masks, pack_observations, unpack_action
 from marl_offline.errors import InputError, unknown
 from marl_offline.files import PathLike
-from marl_offline.networks.actors import Deployable, rebuild
+from marl_offline.networks.recipes import Deployable, rebuild
 from marl_offline.networks.layout import Layout
 from marl_offline.networks.network import Recurrence
 from marl_offline.tensorfile import read_tensors, write_tensors
+from marl_offline.threads import cpu_threads
 
 FILE_NAME = "policy.safetensors"
 VERSION = 1
+THREADED_VALUES = 1 << 15  # below this, waking a second thread costs more than it saves
 
 
 class Policy(nn.Module):
@@ -84,7 +86,8 @@ class Policy(nn.Module):
         if memory is None:
             memory = np.zeros((*present.shape, self.memory_width), np.float32)
         noise = rng.standard_normal((*present.shape, self.actor.noise_width), np.float32)
-        with torch.inference_mode():
+        threads = 1 if observations.size < THREADED_VALUES else torch.get_num_threads()
+        with torch.inference_mode(), cpu_threads(threads):
             inputs = map(torch.from_numpy, (observations, legal, present, memory, noise))
             actions, next_memory = self.forward(*inputs)
         return actions.numpy(), next_memory.numpy()
@@ -99,18 +102,20 @@ class Policy(nn.Module):
 
         Pass `memory=None` at an episode's start, and afterwards what the last call returned.
         """
-        for name in [*observations, *(legal or ())]:
+        ids = {str(key): key for key in observations}  # PettingZoo allows ids that are not text
+        seen, allowed = ({str(k): v for k, v in by.items()} for by in (observations, legal or {}))
+        for name in [*seen, *allowed]:
             if name not in self.team.names:
-                raise unknown("agent", str(name), self.team.names)
-        flat, present = pack_observations(self.team, observations)
-        masks = pack_masks(self.team, observations, legal or {})
+                raise unknown("agent", name, self.team.names)
+        flat, present = pack_observations(self.team, seen)
+        masks = pack_masks(self.team, seen, allowed)
         actions, memory = self.act_on_arrays(
             flat[None], masks[None], present[None], memory, self.rng
         )
         chosen = {
-            agent.name: unpack_action(agent, action)
+            ids[agent.name]: unpack_action(agent, action)
             for agent, action in zip(self.team.agents, actions[0], strict=True)
-            if agent.name in observations
+            if agent.name in ids
         }
         return chosen, memory
 

@@ -1,22 +1,31 @@
 """Typed settings from a YAML file and `key=value` words."""
 
+import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Self, get_args
 
 import yaml
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from marl_offline.errors import InputError, unknown
 from marl_offline.files import PathLike
 
-Count = Annotated[int, Field(gt=0)]
-Natural = Annotated[int, Field(ge=0)]
+
+def _whole(value: Any) -> Any:
+    """Reads the `1e5` that YAML leaves as text, and refuses `true`, which would count as 1."""
+    if isinstance(value, bool):
+        raise ValueError("it should be a whole number")
+    return float(value) if isinstance(value, str) and re.fullmatch(r"[\d.]+e\d+", value) else value
+
+
+Count = Annotated[int, Field(gt=0), BeforeValidator(_whole)]
+Natural = Annotated[int, Field(ge=0), BeforeValidator(_whole)]
 Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Share = Annotated[float, Field(gt=0, le=1)]
-Seed = Annotated[int, Field(ge=0, lt=2**32)]
+Seed = Annotated[int, Field(ge=0, lt=2**32), BeforeValidator(_whole)]
 
 MAX_YAML_BYTES = 1 << 20
 MAX_YAML_DEPTH = 20

@@ -11,8 +11,8 @@ from marl_offline.algorithms.config import AlgorithmConfig
 from marl_offline.data.batch import Batch
 from marl_offline.data.sampling import Sampler
 from marl_offline.data.team import ActionKind
-from marl_offline.networks.actors import Deployable
 from marl_offline.networks.layout import Layout
+from marl_offline.networks.recipes import Deployable
 
 Losses = dict[str, Tensor]
 Module = TypeVar("Module", bound=nn.Module)
@@ -82,6 +82,10 @@ class Algorithm(nn.Module):
     def deployed(self) -> Deployable:
         """The part that acts."""
         return self.actor
+
+    def by_action_kind(self, chosen: float | None, discrete: float, continuous: float) -> float:
+        """An option whose default depends on the kind of action."""
+        return (discrete if self.layout.discrete else continuous) if chosen is None else chosen
 
     def target_of(self, source: Module, rate: float | None = None) -> Module:
         """A copy that the trainer keeps moving towards `source`, by default as configured."""

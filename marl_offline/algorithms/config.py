@@ -5,25 +5,28 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from marl_offline.data.team import Sharing
+from marl_offline.maths.returns import Estimator
 from marl_offline.networks.layout import Shape
-from marl_offline.settings import Count, Natural, Positive, Settings, Share
+from marl_offline.settings import Count, Fraction, Natural, Positive, Settings, Share
 
-Widths = Annotated[tuple[Count, ...], Field(min_length=1, max_length=32)]
+Size = Annotated[Count, Field(le=1 << 16)]
+Widths = Annotated[tuple[Size, ...], Field(min_length=1, max_length=32)]
+Early = Annotated[float, Field(ge=0, lt=1)]  # a share of the run that leaves some for the rest
 Discount = Annotated[float, Field(ge=0, le=1)] | Literal["auto"]
 
 
 class AlgorithmConfig(Settings):
-    steps: Count = 20_000
+    steps: Count = 10_000
     """Updates in the whole run, over all its phases."""
     sharing: Sharing = "shared"
     """One set of weights for the team, for each agent, or for each type of agent."""
-    batch_size: Count = 256
-    """Windows in a batch."""
-    window: Count | None = None
+    batch_size: Size | None = None
+    """Windows in a batch. By default as many as hold 256 steps."""
+    window: Size | None = None
     """Consecutive steps in a window. By default 1, or what recurrence and returns need."""
-    burn_in: Natural = 4
+    burn_in: Annotated[Natural, Field(le=1 << 16)] = 4
     """Earlier steps that only warm up a recurrent network's memory."""
-    hidden: Widths = (256, 256)
+    hidden: Widths = (128, 128)
     """Widths of the hidden layers."""
     activation: Literal["relu", "silu"] = "relu"
     """The hidden layers' activation."""
@@ -39,21 +42,24 @@ class AlgorithmConfig(Settings):
     """Learn from the mean of the agents' rewards, or from each agent's own."""
     optimiser: Literal["adam", "rmsprop"] = "adam"
     """The optimiser of every network."""
-    learning_rate: Positive = 1e-3
+    learning_rate: Positive = 2e-3
     """The rate of policies and of any network without a rate of its own."""
     schedule: Literal["cosine", "constant"] = "cosine"
     """How learning rates change over the run."""
     max_gradient_norm: Positive | None = None
     """Clip each network's gradient, separately for each set of weights."""
 
-    def shape(self) -> Shape:
-        return Shape(self.hidden, self.recurrent, self.activation)
+    def shape(self, hidden: tuple[int, ...] | None = None) -> Shape:
+        return Shape(hidden or self.hidden, self.recurrent, self.activation)
 
     def any_recurrent(self) -> bool:
         return self.recurrent
 
     def window_length(self) -> int:
         return self.window or (8 if self.any_recurrent() else 1)
+
+    def window_count(self) -> int:
+        return self.batch_size or max(1, 256 // self.window_length())
 
 
 class CriticConfig(AlgorithmConfig):
@@ -75,10 +81,6 @@ class CriticConfig(AlgorithmConfig):
     """Normalise the critics' hidden layers, which tames values of unseen actions."""
     critic_learning_rate: Positive | None = None
     """The critics' rate, if not `learning_rate`."""
-    target_rate: Share = 0.005
-    """How far target networks move towards the trained ones."""
-    target_every: Count = 1
-    """Updates between moves of the target networks."""
 
     def critic_shape(self) -> Shape:
         return Shape(
@@ -95,3 +97,24 @@ class CriticConfig(AlgorithmConfig):
     @property
     def critic_rate(self) -> float:
         return self.critic_learning_rate or self.learning_rate
+
+
+class TargetConfig(CriticConfig):
+    """The further options of algorithms with target networks."""
+
+    target_rate: Share = 0.01
+    """How far target networks move towards the trained ones."""
+    target_every: Count = 1
+    """Updates between moves of the target networks."""
+
+
+class ReturnsConfig(TargetConfig):
+    """The further options of algorithms whose critics can use multi-step targets."""
+
+    returns: Estimator = "one_step"
+    """The critic's target. Multi-step ones reach to the end of the window, 4 steps by default."""
+    trace: Fraction = 0.9
+    """λ, for every estimator but `one_step` and `n_step`."""
+
+    def window_length(self) -> int:
+        return self.window or max(super().window_length(), 1 if self.returns == "one_step" else 4)

@@ -93,6 +93,12 @@ class Batch:
         """The one-step target `r + γ (1 - d) v`."""
         return self.reward + self.discount * self.stand_in(next_value, self.next.present)
 
+    @cached_property
+    def goes_on(self) -> Tensor:
+        """Where the window's next step has a target, so that a return can pass through it."""
+        following = self.reaches_target[:, 1:]
+        return torch.cat([following, torch.zeros_like(self.reward[:, :1])], 1)
+
     def lookup(self, table: Tensor) -> Tensor:
         """The entries of a `[row, agent]` table for these steps."""
         return table.view(-1)[self.rows]

@@ -1,28 +1,26 @@
 """Validates every cell, and compares it with what the sweep's folder already holds."""
 
-import warnings
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from marl_offline.data.building import adopt_spaces
 from marl_offline.data.dataset import Dataset
-from marl_offline.data.formats import LoadOptions, load_dataset
-from marl_offline.errors import DataWarning, InputError
+from marl_offline.data.formats import LoadOptions
+from marl_offline.errors import InputError
 from marl_offline.experiments.cells import Cell, expand
 from marl_offline.experiments.datasets import Source
 from marl_offline.experiments.folder import CONTENT, Plan, PlannedCell, PlannedDataset, SweepFolder
 from marl_offline.experiments.names import canonical
 from marl_offline.experiments.spec import SweepSpec, about
 from marl_offline.experiments.worker import Job
-from marl_offline.rollout.environments import open_environment, version_warnings
-from marl_offline.training.config import Config
+from marl_offline.training.config import Config, RunConfig
 from marl_offline.training.folder import FREE_SETTINGS
 from marl_offline.training.learner import refuse_other_actions
+from marl_offline.training.preparation import SETTINGS, prepared, require_environment
 
 # These say where and how verbosely a cell runs, and do not decide its result.
-INCIDENTAL = {"device", "threads", "checkpoint_every", "log_every"}
+INCIDENTAL = {"device", "threads", "checkpoint_every", "log_every", "env_workers"}
 
 
 @dataclass(frozen=True)
@@ -48,12 +46,11 @@ class Planner:
         planned = []
         for cell, config in zip(self.cells, self.configs, strict=True):
             env, values = cell.settings["env"], config.values()
-            options = {key: values[key] for key in LoadOptions.model_fields}
-            key = canonical([cell.dataset, options, env, config.run.env_args])
+            key = canonical([cell.dataset, env, [values[name] for name in SETTINGS]])
             source = self.sources[cell.dataset]
             if key not in tasks:
                 with about(f"Dataset '{cell.dataset}'"):
-                    tasks[key] = _task(source, options, env, config.run.env_args)
+                    tasks[key] = _task(source, config.run, env)
                 returns.setdefault(cell.dataset, tasks[key].mean_return)
             with about(f"Cell '{cell.title}'"):
                 refuse_other_actions(config.algorithm, tasks[key].episode)
@@ -119,25 +116,21 @@ def _config(cell: Cell) -> Config:
         config = Config.parse({k: v for k, v in cell.settings.items() if k != "env"})
         if not isinstance(env, str | None):
             raise InputError("'env' should be the name of an environment.")
-        if env is None and (config.run.env_args or config.run.eval_every):
-            raise InputError("Set 'env', which env_args and eval_every need.")
+        require_environment(config.run, env)
         if ":" in config.run.device:
             raise InputError("A sweep assigns GPUs itself. Choose them with CUDA_VISIBLE_DEVICES.")
     return config
 
 
-def _task(
-    source: Source, options: dict[str, Any], env: str | None, env_args: dict[str, Any]
-) -> _Task:
-    data = load_dataset(source.sample() if source.missing else source.location, **options)
+def _task(source: Source, run: RunConfig, env: str | None) -> _Task:
     identity = {f"the dataset's {key}": value for key, value in source.recipe.items()}
-    notes = []
-    if not source.missing:
-        notes, identity[CONTENT] = data.check(), data.fingerprint
-    if env is not None:
-        with open_environment(env, env_args) as environment:
-            notes += version_warnings(data.origin, environment)
-            data = adopt_spaces(data, environment.team)
-    for note in notes:
-        warnings.warn(note, DataWarning, stacklevel=2)
-    return _Task(data.take(np.arange(1)), None if source.missing else data.mean_return, identity)
+    if source.missing:  # a sample shows the spaces, but is too small to select episodes from
+        defaults = LoadOptions().model_dump()
+        with prepared(source.sample(), run.model_copy(update=defaults), env, warn=False) as (
+            data,
+            _,
+        ):
+            return _Task(data.take(np.arange(1)), None, identity)
+    with prepared(source.location, run, env) as (data, _):
+        identity[CONTENT] = data.fingerprint
+        return _Task(data.take(np.arange(1)), data.mean_return, identity)

@@ -7,7 +7,6 @@ listed, and otherwise `n` samples. An expectation is then `draws.mean(f(draws.ac
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -24,13 +23,15 @@ class Draws:
     log_probs: Tensor
     log_shares: Tensor
 
-    @cached_property
-    def shares(self) -> Tensor:
-        return self.log_shares.exp()
+    @classmethod
+    def single(cls, action: Tensor) -> "Draws":
+        """One continuous action, with no density."""
+        zeros = torch.zeros_like(action[None, ..., 0])
+        return cls(action[None], zeros, zeros)
 
     def mean(self, values: Tensor) -> Tensor:
         """The expectation of `[..., draw, batch, time, agent]` values."""
-        return (self.shares * values).sum(-4)
+        return (self.log_shares.exp() * values).sum(-4)
 
 
 class Distribution(ABC):
@@ -58,6 +59,12 @@ def pick(table: Tensor, actions: Tensor) -> Tensor:
     return picked if actions.ndim == 4 else picked.squeeze(-4)
 
 
+def choices(legal: Tensor) -> Tensor:
+    """Every discrete action, legal or not, along a new first axis."""
+    indices = torch.arange(legal.shape[-1], device=legal.device)
+    return indices[:, None, None, None].expand(-1, *legal.shape[:-1])
+
+
 def best(scores: Tensor, axis: int = 0) -> Tensor:
     """The first index of the greatest score."""
     return scores.max(axis).indices  # several times faster than argmax on a CPU
@@ -71,14 +78,11 @@ class Categorical(Distribution):
     """Tables have the choice axis first, where a softmax over few choices is fastest."""
 
     def __init__(self, logits: Tensor, legal: Tensor) -> None:
-        self.raw_logits = logits.movedim(-1, 0)
+        self.outputs, self.legal = logits, legal
         self.logits = exclude(logits, legal).movedim(-1, 0)
+        self.log_probs = self.logits.log_softmax(0)
 
-    @cached_property
-    def log_probs(self) -> Tensor:
-        return self.logits.log_softmax(0)
-
-    @cached_property
+    @property
     def probs(self) -> Tensor:
         return self.logits.softmax(0)
 
@@ -94,9 +98,13 @@ class Categorical(Distribution):
         return actions, self.log_prob(actions)
 
     def draws(self, count: int = 1) -> Draws:
-        choices = torch.arange(len(self.logits), device=self.logits.device)
-        actions = choices[:, None, None, None].expand(self.logits.shape)
-        return Draws(actions, self.log_probs.clamp(min=-1e4), self.log_probs)
+        return Draws(choices(self.legal), self.log_probs.clamp(min=-1e4), self.log_probs)
+
+
+def certain(actions: Tensor, legal: Tensor) -> Categorical:
+    """The discrete policy that always takes `actions`."""
+    chosen = (choices(legal) == actions).movedim(0, -1)
+    return Categorical(torch.zeros_like(chosen, dtype=torch.float32), chosen)
 
 
 class Factored(Distribution):
@@ -107,8 +115,8 @@ class Factored(Distribution):
         self.logits = exclude(logits, legal).unflatten(-1, (parts, -1))
 
     def _one_hot(self, scores: Tensor) -> Tensor:
-        choices = torch.arange(scores.shape[-1], device=scores.device)
-        return ((scores.argmax(-1, keepdim=True) == choices).flatten(-2) & self.legal).float()
+        indices = torch.arange(scores.shape[-1], device=scores.device)
+        return ((scores.argmax(-1, keepdim=True) == indices).flatten(-2) & self.legal).float()
 
     @property
     def mode(self) -> Tensor:

@@ -20,6 +20,12 @@ def masked_mean(values: Tensor, mask: Tensor) -> Tensor:
     return agent_mean(values, mask).mean()
 
 
+def moments(table: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+    """Each agent's mean and standard deviation over a `[row, agent]` table."""
+    mean = agent_mean(table[None], mask[None])
+    return mean, agent_mean((table - mean)[None].square(), mask[None]).sqrt()
+
+
 def exclude(values: Tensor, allowed: Tensor) -> Tensor:
     """Keep disallowed entries out of any max, softmax or logsumexp that follows."""
     return torch.where(allowed, values, EXCLUDED)

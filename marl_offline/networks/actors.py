@@ -1,55 +1,16 @@
-"""What gets deployed: networks that choose actions from local observations."""
-
-from collections.abc import Callable
-from dataclasses import asdict
-from typing import Any, ClassVar
+"""Policies that give a distribution over actions."""
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from marl_offline.data.batch import Steps
-from marl_offline.errors import unknown
 from marl_offline.maths.distributions import Categorical, Distribution, Factored, Gaussian
 from marl_offline.networks.layers import PerAgent
 from marl_offline.networks.layout import Layout, Shape
 from marl_offline.networks.network import Network
+from marl_offline.networks.recipes import Deployable
 
 LOG_STD_RANGE = (-5.0, 2.0)
-
-
-class Deployable(nn.Module):
-    """A module that a policy file can rebuild from its `recipe`, without any algorithm."""
-
-    kinds: ClassVar[dict[str, Callable[..., "Deployable"]]] = {}
-    noise_width = 0  # standard normal values that `act` needs for each agent
-
-    def __init_subclass__(cls) -> None:
-        Deployable.kinds[cls.__name__] = cls
-
-    def __init__(self, **arguments: Any) -> None:
-        """`arguments` are those of the subclass, after `layout`."""
-        super().__init__()
-        self.recipe = {"kind": type(self).__name__} | {k: _stored(v) for k, v in arguments.items()}
-
-    def act(self, steps: Steps, noise: Tensor) -> Tensor:
-        raise NotImplementedError
-
-
-def _stored(argument: Any) -> Any:
-    if isinstance(argument, Deployable):
-        return argument.recipe
-    return {"kind": "Shape"} | asdict(argument) if isinstance(argument, Shape) else argument
-
-
-def rebuild(layout: Layout, recipe: Any) -> Any:
-    if not isinstance(recipe, dict):
-        return tuple(recipe) if isinstance(recipe, list) else recipe
-    arguments = {key: rebuild(layout, value) for key, value in recipe.items() if key != "kind"}
-    if recipe["kind"] == "Shape":
-        return Shape(**arguments)
-    if recipe["kind"] not in Deployable.kinds:
-        raise unknown("kind of policy", recipe["kind"], Deployable.kinds)
-    return Deployable.kinds[recipe["kind"]](layout, **arguments)
 
 
 class Actor(Deployable):
@@ -65,6 +26,7 @@ class Actor(Deployable):
     ) -> None:
         super().__init__(shape=shape, squashed=squashed, std=std)
         self.layout, self.squashed, self.std = layout, squashed, std
+        self.proposal_noise = layout.slots
         learns_std = layout.kind == "continuous" and std is None
         self.network = Network(layout, shape, layout.slots * (1 + (learns_std and squashed)))
         if learns_std and not squashed:
@@ -87,3 +49,7 @@ class Actor(Deployable):
 
     def act(self, steps: Steps, noise: Tensor) -> Tensor:
         return self(steps).mode
+
+    def propose(self, steps: Steps, noise: Tensor) -> Tensor:
+        policy = self(steps)
+        return policy.bounded(policy.mean + policy.log_std.exp() * noise)

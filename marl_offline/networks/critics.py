@@ -1,15 +1,17 @@
 """Per-agent value functions. Results have the ensemble axis first."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
+import torch
 from torch import Tensor, nn
 
 from marl_offline.data.batch import Steps
-from marl_offline.maths.distributions import pick
+from marl_offline.maths.distributions import Draws, pick
 from marl_offline.networks.layout import Layout, Shape
 from marl_offline.networks.network import Network
+from marl_offline.networks.recipes import Deployable
 
 
 @dataclass(frozen=True)
@@ -19,13 +21,20 @@ class ActionValues:
     at: Callable[[Tensor], Tensor]
     steps: Steps
     state_value: Tensor | None = None
+    tracks_gradients: bool = field(default_factory=torch.is_grad_enabled)
 
     def __call__(self, actions: Tensor) -> Tensor:
         return self.at(actions)
 
     @cached_property
     def logged(self) -> Tensor:
-        return self.at(self.steps.actions)
+        with torch.set_grad_enabled(self.tracks_gradients):  # wherever it is first asked for
+            return self.at(self.steps.actions)
+
+    def expected(self, draws: Draws, temperature: Tensor | float | None = None) -> Tensor:
+        """`E[min Q - τ log π]` over a policy's draws, with the least of the ensemble."""
+        values = self.at(draws.actions).amin(0)
+        return draws.mean(values if temperature is None else values - temperature * draws.log_probs)
 
 
 class Value(nn.Module):
@@ -37,7 +46,7 @@ class Value(nn.Module):
         return self.network(steps)[..., 0]
 
 
-class Critic(nn.Module):
+class Critic(Deployable):
     """Has one output for each discrete action, and takes any other kind of action as an input.
 
     `with_value` adds a state value, which for discrete actions is one more output.
@@ -46,7 +55,7 @@ class Critic(nn.Module):
     def __init__(
         self, layout: Layout, shape: Shape, ensemble: int = 1, with_value: bool = False
     ) -> None:
-        super().__init__()
+        super().__init__(shape=shape, ensemble=ensemble, with_value=with_value)
         self.discrete, self.with_value = layout.discrete, with_value
         if self.discrete:
             self.network = Network(layout, shape, layout.slots + with_value, ensemble=ensemble)

@@ -1,7 +1,7 @@
 """A GRU with stacked weights. It computes what `torch.nn.GRU` does, in far fewer operations.
 
-The backward pass is written out: whatever does not depend on the gradient of the next step,
-weight gradients included, is done once for the whole window.
+The backward pass is written out, so that weight gradients take one product for the whole window.
+A step's element-wise work is one operator each way, which an engine may swap for a fused kernel.
 """
 
 import math
@@ -31,73 +31,101 @@ class GRU(Stacked):
         The state clears where `continues` is 0, and stays as it is where `present` is 0.
         """
         members = (self.stack[0], self.lanes)
-
-        def by_time(values: Tensor) -> Tensor:
-            return values.expand(*members, -1, -1).flatten(0, 1).unflatten(1, (length, -1))
-
-        states = _Unroll.apply(
-            by_time(self.inputs(packed)),
-            by_time(continues),
-            by_time((1 - present) * SATURATED),
-            memory.flatten(0, 1),
-            self.by_lane(self.weight).flatten(0, 1),
-            self.by_lane(self.bias).flatten(0, 1),
+        inputs, keep, hold = (
+            values.expand(*members, -1, -1).flatten(0, 1).unflatten(1, (length, -1)).contiguous()
+            for values in (self.inputs(packed), continues, (1 - present) * SATURATED)
         )
-        return states.flatten(1, 2).unflatten(0, members)
+        weight, bias = (self.by_lane(part).flatten(0, 1) for part in (self.weight, self.bias))
+        state = memory.flatten(0, 1) * keep[:, 0]
+        if length == 1 and not inputs.requires_grad:  # acting, in standard operators only
+            states = _cell(inputs[:, 0], torch.baddbmm(bias, state, weight), hold[:, 0], state)[0]
+        else:
+            states = _Unroll.apply(inputs, keep, hold, state, weight, bias).flatten(1, 2)
+        return states.unflatten(0, members)
+
+
+def _cell(inputs: Tensor, recurrent: Tensor, hold: Tensor, state: Tensor) -> tuple[Tensor, ...]:
+    """The next state, then the four values that the backward pass needs."""
+    (to_reset, to_update, fresh), (by_reset, by_update, kept) = (
+        inputs.chunk(3, -1),
+        recurrent.chunk(3, -1),
+    )
+    reset, update = (to_reset + by_reset).sigmoid(), (to_update + by_update + hold).sigmoid()
+    recalled = reset * kept
+    candidate = (fresh + recalled).tanh()
+    return torch.lerp(candidate, state, update), reset, update, recalled, candidate
+
+
+def _step(
+    t: int, inputs: Tensor, product: Tensor, bias: Tensor, keep: Tensor, hold: Tensor,
+    earlier: Tensor, states: Tensor, saved: Tensor,
+) -> None:  # fmt: skip
+    states[:, t], *gates = _cell(inputs[:, t], product + bias, hold[:, t], earlier[:, t])
+    saved[:, t] = torch.cat(gates, -1)
+    if t + 1 < states.shape[1]:
+        earlier[:, t + 1] = states[:, t] * keep[:, t + 1]
+
+
+def _step_back(
+    t: int, grad_states: Tensor, keep: Tensor, earlier: Tensor, saved: Tensor,
+    carried: Tensor, grad_products: Tensor, grad_inputs: Tensor,
+) -> None:  # fmt: skip
+    reset, update, recalled, candidate = saved[:, t].chunk(4, -1)
+    grad = grad_states[:, t]
+    if t + 1 < saved.shape[1]:
+        grad = grad + carried * keep[:, t + 1]
+    fresh = grad * (1 - update)
+    to_candidate = fresh * (1 - candidate.square())
+    gates = (to_candidate * recalled * (1 - reset), fresh * update * (earlier[:, t] - candidate))
+    grad_products[:, t] = torch.cat([*gates, to_candidate * reset], -1)
+    grad_inputs[:, t] = torch.cat([*gates, to_candidate], -1)
+    carried.copy_(grad * update)
+
+
+_operators = torch.library.Library("marl_offline", "DEF")
+_operators.define(
+    "gru_step(int t, Tensor inputs, Tensor product, Tensor bias, Tensor keep, Tensor hold, "
+    "Tensor(a!) earlier, Tensor(b!) states, Tensor(c!) saved) -> ()"
+)
+_operators.define(
+    "gru_step_back(int t, Tensor grad_states, Tensor keep, Tensor earlier, Tensor saved, "
+    "Tensor(a!) carried, Tensor(b!) grad_products, Tensor(c!) grad_inputs) -> ()"
+)
+_operators.impl("gru_step", _step, "CompositeExplicitAutograd")
+_operators.impl("gru_step_back", _step_back, "CompositeExplicitAutograd")
 
 
 class _Unroll(torch.autograd.Function):
-    """Tensors are `[member, time, row, feature]`. Gates are reset, update and candidate."""
+    """Tensors are `[member, time, row, feature]`. `earlier` holds the state that enters a step."""
 
     @staticmethod
     def forward(
-        ctx: Any,
-        inputs: Tensor,
-        keep: Tensor,
-        hold: Tensor,
-        state: Tensor,
-        weight: Tensor,
-        bias: Tensor,
-    ) -> Tensor:
+        ctx: Any, inputs: Tensor, keep: Tensor, hold: Tensor,
+        state: Tensor, weight: Tensor, bias: Tensor,
+    ) -> Tensor:  # fmt: skip
         width = state.shape[-1]
-        states = inputs.new_empty(*inputs.shape[:-1], width)
-        earlier = torch.empty_like(states)
-        ctx.steps = []
+        earlier, states, saved = (inputs.new_empty(*keep.shape[:-1], n * width) for n in (1, 1, 4))
+        earlier[:, 0] = state
         for t in range(inputs.shape[1]):
-            state = torch.mul(state, keep[:, t], out=earlier[:, t])
-            recurrent = torch.baddbmm(bias, state, weight)
-            gates = inputs[:, t, :, : 2 * width] + recurrent[..., : 2 * width]
-            gates[..., width:] += hold[:, t]
-            reset, update = gates.sigmoid_().split(width, -1)
-            recalled = reset * recurrent[..., 2 * width :]
-            candidate = (recalled + inputs[:, t, :, 2 * width :]).tanh()
-            state = torch.lerp(candidate, state, update, out=states[:, t])
-            ctx.steps.append((reset, update, recalled, candidate))
-        ctx.save_for_backward(earlier, keep, weight)
+            product = torch.bmm(earlier[:, t], weight)
+            torch.ops.marl_offline.gru_step(
+                t, inputs, product, bias, keep, hold, earlier, states, saved
+            )
+        ctx.save_for_backward(keep, earlier, saved, weight)
         return states
 
     @staticmethod
     def backward(ctx: Any, grad_states: Tensor) -> tuple[Tensor | None, ...]:
-        earlier, keep, weight = ctx.saved_tensors
-        width, aten = earlier.shape[-1], torch.ops.aten
-        grads = earlier.new_empty(*earlier.shape[:-1], 3 * width)
-        grad_candidates = torch.empty_like(earlier)
-        transposed = weight.mT.contiguous()
-        grad = grad_states[:, -1]
-        for t, (reset, update, recalled, candidate) in reversed(list(enumerate(ctx.steps))):
-            to_reset, to_update, to_recalled = grads[:, t].split(width, -1)
-            carried = grad * update
-            fresh = grad - carried
-            to_candidate = aten.tanh_backward.grad_input(
-                fresh, candidate, grad_input=grad_candidates[:, t]
+        keep, earlier, saved, weight = ctx.saved_tensors
+        grad_states, transposed = grad_states.contiguous(), weight.mT.contiguous()
+        carried = earlier.new_zeros(earlier[:, 0].shape)
+        grads = [earlier.new_empty(*keep.shape[:-1], weight.shape[-1]) for _ in range(2)]
+        for t in reversed(range(keep.shape[1])):
+            torch.ops.marl_offline.gru_step_back(
+                t, grad_states, keep, earlier, saved, carried, *grads
             )
-            torch.mul(to_candidate, reset, out=to_recalled)
-            torch.mul(to_candidate - to_recalled, recalled, out=to_reset)
-            torch.mul((earlier[:, t] - candidate).mul_(update), fresh, out=to_update)
             if t:
-                carried.baddbmm_(grads[:, t], transposed)
-                grad = torch.addcmul(grad_states[:, t - 1], carried, keep[:, t])
-        flat = grads.flatten(1, 2)
-        grad_weight, grad_bias = earlier.flatten(1, 2).mT @ flat, flat.sum(1, keepdim=True)
-        grads[..., 2 * width :] = grad_candidates  # the inputs bypass the reset gate
-        return grads, None, None, None, grad_weight, grad_bias
+                carried.baddbmm_(grads[0][:, t], transposed)
+        flat = grads[0].flatten(1, 2)
+        grad_weight = torch.bmm(earlier.flatten(1, 2).mT, flat)
+        return grads[1], None, None, None, grad_weight, flat.sum(1, keepdim=True)

@@ -9,20 +9,20 @@ from pydantic import Field
 from marl_offline.algorithms import Algorithm, AlgorithmConfig, find_algorithm, registered
 from marl_offline.data.formats import LoadOptions
 from marl_offline.errors import InputError
+from marl_offline.rollout.options import EnvOptions
 from marl_offline.settings import Count, Natural, Seed
+from marl_offline.training.engines import EngineName
 
 
-class RunConfig(LoadOptions):
+class RunConfig(EnvOptions, LoadOptions):
     algo: str = "icq"
     """The algorithm's name."""
-    env_args: dict[str, Any] = Field(default_factory=dict)
-    """Arguments of the environment `env`."""
     seed: Seed = 0
     """Fixes the first weights, the batches and the evaluation episodes."""
     device: str = Field("auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$")
     """`auto`, `cpu`, `cuda` or `cuda:N`."""
-    engine: Literal["auto", "eager", "replay", "replay_onednn", "cuda_graph"] = "auto"
-    """How updates run. `eager` is plain PyTorch, for debugging."""
+    engine: Literal["auto"] | EngineName = "auto"
+    """How updates run. `eager` is plain PyTorch, for debugging; see the performance page."""
     threads: Count | None = None
     """CPU threads. By default PyTorch's count, but at most 4."""
     log_every: Count = 250

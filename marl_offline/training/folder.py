@@ -22,7 +22,8 @@ CHECKPOINT = "checkpoint.safetensors"
 LOCK = ".run.lock"
 PACKAGES = ("marl-offline", "torch", "numpy", "pettingzoo", "gymnasium")
 # These may differ when a run is continued: `data` is compared by content, `steps` may grow.
-FREE_SETTINGS = {"data", "steps", "checkpoint_every", "log_every", "eval_every", "eval_episodes"}
+FREE_SETTINGS = {"data", "steps", "checkpoint_every", "log_every"}
+FREE_SETTINGS |= {"eval_every", "eval_episodes", "env_workers"}
 KEPT_SETTINGS = {"device": "auto", "engine": "auto", "threads": None}
 
 

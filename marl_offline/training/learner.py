@@ -153,7 +153,7 @@ def _windows(data: Dataset, config: AlgorithmConfig) -> Windows:
     if discount == "auto":
         discount = min(max(1 - 1 / int(data.lengths.max()), 0.9), 0.99)
     return Windows(
-        count=config.batch_size,
+        count=config.window_count(),
         length=config.window_length(),
         burn_in=config.burn_in if config.any_recurrent() else 0,
         discount=discount,

@@ -16,7 +16,9 @@ MAX_METRICS = 64
 def phase_ends(shares: list[float], steps: int, finished: list[int]) -> list[int]:
     """The step at which each phase ends. Phases that are `finished` keep theirs."""
     start, rest = (finished[-1] if finished else 0), shares[len(finished) :]
-    ends = (start + int((steps - start) * reached / sum(rest)) for reached in accumulate(rest[:-1]))
+    ends = (
+        start + round((steps - start) * reached / sum(rest)) for reached in accumulate(rest[:-1])
+    )
     return [*finished, *(min(end, steps - 1) for end in ends), steps]
 
 

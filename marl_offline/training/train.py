@@ -1,7 +1,6 @@
 """`train`: from settings and data to a run folder and a policy."""
 
 import os
-import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -10,18 +9,18 @@ from typing import Any
 
 import torch
 
-from marl_offline.data.building import adopt_spaces
 from marl_offline.data.dataset import Dataset
-from marl_offline.data.formats import LoadOptions, load_dataset
-from marl_offline.errors import DataWarning, InputError
+from marl_offline.errors import InputError
 from marl_offline.files import PathLike
 from marl_offline.policy import Policy
-from marl_offline.rollout.environments import Environment, open_environment, version_warnings
+from marl_offline.rollout.environments import Environment
 from marl_offline.settings import merge, read_yaml
+from marl_offline.threads import cpu_threads
 from marl_offline.training.config import Config
 from marl_offline.training.engines import default_engine
 from marl_offline.training.folder import RunFolder
 from marl_offline.training.learner import Learner, refuse_other_actions
+from marl_offline.training.preparation import prepared, require_environment
 from marl_offline.training.trainer import Trainer
 
 MAX_DEFAULT_THREADS = 4  # small networks gain nothing from more
@@ -46,25 +45,15 @@ def train(config: PathLike | None = None, **overrides: Any) -> Run:
     parsed = Config.parse(values)
     if source is None:
         raise InputError("The setting 'data' is required: the path of a dataset.")
-    if env is None and (parsed.run.env_args or parsed.run.eval_every):
-        raise InputError("env_args and eval_every need an environment. Set 'env'.")
-    data = load_dataset(source, **{k: getattr(parsed.run, k) for k in LoadOptions.model_fields})
-    settings = {
-        "data": _recorded(source),
-        "env": env if isinstance(env, str) else None,
-    } | parsed.values()
+    require_environment(parsed.run, env)
+    settings = {"data": _recorded(source), "env": env if isinstance(env, str) else None}
+    settings |= parsed.values()
+    _resolve_machine(settings)
+    folder = None if out is None else RunFolder(Path(str(out)).expanduser())
 
     with ExitStack() as stack:
-        notes, environment = data.check(), None
-        if env is not None:
-            environment = stack.enter_context(open_environment(env, parsed.run.env_args))
-            notes += version_warnings(data.origin, environment)
-            data = adopt_spaces(data, environment.team)
+        data, environment = stack.enter_context(prepared(source, parsed.run, env))
         refuse_other_actions(parsed.algorithm, data)
-        for note in notes:
-            warnings.warn(note, DataWarning, stacklevel=2)
-        _resolve_machine(settings)
-        folder = None if out is None else RunFolder(Path(str(out)).expanduser())
         if folder:
             stack.enter_context(folder.locked())
         trainer = _run(parsed, settings, data, environment, folder)
@@ -108,7 +97,11 @@ def _resolve_machine(settings: dict[str, Any]) -> dict[str, Any]:
     )
     if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
         raise InputError(f"device is {name}, but PyTorch finds {torch.cuda.device_count()} GPUs.")
-    engine = default_engine(device) if settings["engine"] == "auto" else settings["engine"]
+    engine = (
+        default_engine(device, settings["steps"])
+        if settings["engine"] == "auto"
+        else settings["engine"]
+    )
     if engine != "eager" and (engine == "cuda_graph") != (device.type == "cuda"):
         raise InputError(f"The engine {engine} does not run on the device {device}.")
     threads = settings["threads"] or min(torch.get_num_threads(), MAX_DEFAULT_THREADS)
@@ -118,14 +111,11 @@ def _resolve_machine(settings: dict[str, Any]) -> dict[str, Any]:
 @contextmanager
 def _isolated(settings: dict[str, Any]) -> Iterator[None]:
     """Seed PyTorch and set its threads, then give the caller's own back."""
-    device, threads = torch.device(settings["device"]), torch.get_num_threads()
+    device = torch.device(settings["device"])
     with torch.random.fork_rng([device] if device.type == "cuda" else []), torch.enable_grad():
         torch.default_generator.manual_seed(settings["seed"])
         if device.type == "cuda":
             with torch.cuda.device(device):
                 torch.cuda.manual_seed(settings["seed"])
-        torch.set_num_threads(settings["threads"])
-        try:
+        with cpu_threads(settings["threads"]):
             yield
-        finally:
-            torch.set_num_threads(threads)

@@ -36,7 +36,9 @@ class Trainer:
         self.seconds = 0.0
 
     def policy(self) -> Policy:
-        origin = {key: self.settings[key] for key in ("algo", "env", "env_args", "seed")}
+        origin = {
+            key: self.settings[key] for key in ("algo", "seed", "env", "env_args", "team", "others")
+        }
         return self.learner.policy(origin | {"step": self.learner.step, "data": self.data.origin})
 
     def result(self) -> dict[str, Any]:

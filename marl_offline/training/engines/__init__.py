@@ -5,20 +5,25 @@ from typing import Literal
 
 import torch
 
-from marl_offline.training.engines.kernels import prefers_onednn
 from marl_offline.training.engines.replay import replay
+from marl_offline.training.engines.simplify import simplify
 from marl_offline.training.engines.tape import record
 from marl_offline.training.learner import Learner
 
-EngineName = Literal["eager", "replay", "replay_onednn", "cuda_graph"]
+EngineName = Literal["eager", "replay", "fused", "cuda_graph"]
 Step = Callable[[], None]
 CUDA_WARM_UP = 3
+RECORDING_PAYS = 100  # updates
+COMPILING_PAYS = 1000
 
 
-def default_engine(device: torch.device) -> EngineName:
+def default_engine(device: torch.device, steps: int) -> EngineName:
+    """The fastest engine whose set-up a run of this length pays back."""
+    if steps < RECORDING_PAYS:
+        return "eager"
     if device.type == "cuda":
         return "cuda_graph"
-    return "replay_onednn" if prefers_onednn() else "replay"
+    return "replay" if steps < COMPILING_PAYS else "fused"
 
 
 def accelerate(step: Step, engine: EngineName, learner: Learner) -> Step:
@@ -29,7 +34,7 @@ def accelerate(step: Step, engine: EngineName, learner: Learner) -> Step:
     if engine == "cuda_graph":
         fast = _capture(step, learner.device)
     else:
-        fast = replay(record(step), onednn=engine == "replay_onednn")
+        fast = replay(simplify(record(step)), fused=engine == "fused")
     learner.restore(before)
     return fast
 

@@ -7,15 +7,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-aten = torch.ops.aten
+from marl_offline.training.engines.tape import UNFILLED, aten
+
 Kernel = Callable[[], Any]
 
 FACTORY_OPTIONS = {"dtype", "layout", "device", "pin_memory", "memory_format"}
-UNFILLED = {aten.empty, aten.empty_like, aten.empty_strided, aten.new_empty}
 ONEDNN_LEAST_WORK = 1_500_000  # multiplications; below this, its cost per call outweighs its rate
 NARROW = 32  # MKL takes as long over fewer columns as over this many
 
 
+@cache
 def prefers_onednn() -> bool:
     """MKL, PyTorch's default for products, runs at about half of oneDNN's rate on AMD's CPUs."""
     name = str(torch.cpu.get_capabilities().get("cpu_name", ""))
@@ -25,10 +26,15 @@ def prefers_onednn() -> bool:
 
 
 def bind(
-    operator: Any, args: Any, kwargs: dict[str, Any], results: list[Any], onednn: bool
+    operator: Any, args: Any, kwargs: dict[str, Any], results: list[Any], fused: bool
 ) -> list[Kernel]:
     if operator.overloadpacket in UNFILLED:
         return []
+    if fused and operator.namespace == "marl_offline":
+        from marl_offline.training.engines import fused_gru
+
+        arrays = (tensor.numpy() for tensor in args[1:])
+        return [partial(getattr(fused_gru, operator._opname), args[0], *arrays)]
     if not results:
         return [partial(operator._op, *args, **kwargs)]
     out = results[0]
@@ -37,8 +43,8 @@ def bind(
     if operator is aten.relu.default:
         return [partial(torch.clamp_min, args[0], 0, out=out)]
     if operator in (aten.bmm.default, aten.baddbmm.default) and not kwargs:
-        return _products(out, args[-2], args[-1], args[0] if len(args) == 3 else None, onednn)
-    if operator is aten.tanh.default and onednn:  # MKL's tanh is as slow as its products
+        return _products(out, args[-2], args[-1], args[0] if len(args) == 3 else None)
+    if operator is aten.tanh.default and prefers_onednn():  # MKL's tanh is as slow as its products
         two, minus_one = torch.tensor(2.0), torch.tensor(-1.0)
         doubled = partial(torch.mul, args[0], two, out=out)
         return [doubled, out.sigmoid_, partial(torch.add, minus_one, out, alpha=2, out=out)]
@@ -80,16 +86,14 @@ def _call_and_copy(kernel: Kernel, results: list[Tensor | None]) -> None:
             result.copy_(value)
 
 
-def _products(
-    out: Tensor, left: Tensor, right: Tensor, bias: Tensor | None, onednn: bool
-) -> list[Kernel]:
+def _products(out: Tensor, left: Tensor, right: Tensor, bias: Tensor | None) -> list[Kernel]:
     """Kernels for `out = left @ right + bias` on stacks of matrices."""
     count, rows, columns = out.shape
     inner = left.shape[-1]
     work = rows * inner * max(columns, NARROW)
     large = work >= ONEDNN_LEAST_WORK and min(rows, inner, columns) > 1
     if (
-        onednn
+        prefers_onednn()
         and large
         and out.dtype == torch.float32
         and (bias is None or bias.shape == (count, 1, columns))

@@ -14,7 +14,7 @@ from marl_offline.training.engines.kernels import Kernel, bind
 from marl_offline.training.engines.tape import Buffer, Call, View, substitute
 
 
-def replay(calls: list[Call], onednn: bool) -> Callable[[], None]:
+def replay(calls: list[Call], fused: bool) -> Callable[[], None]:
     _lay_out(calls)
 
     @cache
@@ -27,7 +27,7 @@ def replay(calls: list[Call], onednn: bool) -> Callable[[], None]:
     with torch.inference_mode():
         for call in calls:
             args, kwargs, results = substitute((call.args, call.kwargs, call.results), View, tensor)
-            kernels += bind(call.operator, args, kwargs, results, onednn)
+            kernels += bind(call.operator, args, kwargs, results, fused)
 
     @torch.inference_mode()
     def run() -> None:

@@ -11,6 +11,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from marl_offline.errors import TrainingError
 
+aten = torch.ops.aten
+UNFILLED = {aten.empty, aten.empty_like, aten.empty_strided, aten.new_empty}
+
 
 @dataclass(eq=False)
 class Buffer:
@@ -106,7 +109,7 @@ class _Recorder(TorchDispatchMode):
 
 
 def _refuse_host_read(operator: Any, args: Any) -> None:
-    if operator is torch.ops.aten.index.Tensor:
+    if operator is aten.index.Tensor:
         depends = any(index.dtype == torch.bool for index in _within(args[1], Tensor))
     else:
         depends = bool(
@@ -120,13 +123,7 @@ def _refuse_host_read(operator: Any, args: Any) -> None:
 
 
 def record(step: Callable[[], None]) -> list[Call]:
-    """Run `step` once, and return the calls that affect memory which outlives it."""
+    """Run `step` once, and return its calls."""
     with _Recorder() as recorder:
         step()
-    needed: set[Buffer] = set()
-    kept = []
-    for call in reversed(recorder.calls):
-        if call.is_random or any(b.storage is not None or b in needed for b in call.writes):
-            needed.update(call.reads)
-            kept.append(call)
-    return kept[::-1]
+    return recorder.calls

@@ -1,0 +1,35 @@
+# Multi-agent ICQ with the settings of its authors' code (ICQ-MA). The defaults score higher.
+# Differences: one critic step for each batch, not one for each time step, so targets are copied
+# every 30 batches; windows in place of whole episodes; and no padding in the softmax.
+algo: icq
+steps: 40000
+as_released: true
+normaliser: batch
+mixer: linear
+temperature: 0.1
+target_temperature: 1000
+trace: 0.75
+discount: 0.99
+max_weight: null
+average_policy: false
+
+batch_size: 32
+window: 20
+recurrent: true
+last_action: true
+hidden: [64]
+critic: state
+critic_recurrent: false
+critic_hidden: [256, 256]
+critic_layer_norm: false
+
+standardise: false
+reward_scale: 1
+centre_rewards: false
+optimiser: rmsprop
+learning_rate: 5.0e-4
+critic_learning_rate: 1.0e-4
+schedule: constant
+max_gradient_norm: 20
+target_rate: 1
+target_every: 30

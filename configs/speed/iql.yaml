@@ -1,0 +1,7 @@
+# The work on which IQL's speed is compared: two critics, a value network and a policy.
+algo: iql
+batch_size: 256
+hidden: [256, 256]
+discount: 0.99
+learning_rate: 3.0e-4
+target_rate: 0.005

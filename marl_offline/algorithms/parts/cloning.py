@@ -1,0 +1,20 @@
+"""Fitting a policy to logged actions."""
+
+from torch import Tensor
+
+from marl_offline.data.batch import Batch
+from marl_offline.maths.distributions import Distribution, Gaussian
+from marl_offline.maths.masked import masked_mean
+
+
+def cloning_loss(policy: Distribution, batch: Batch, weights: Tensor | None = None) -> Tensor:
+    """`-mean(sg(w) log π(a|s))`, for a policy at `batch.now`."""
+    log_probs = policy.log_prob(batch.now.actions)
+    return -masked_mean(log_probs if weights is None else weights.detach() * log_probs, batch.valid)
+
+
+def distance(policy: Distribution, actions: Tensor) -> Tensor:
+    """The squared distance of a continuous policy's action, or a discrete one's cross-entropy."""
+    if isinstance(policy, Gaussian):
+        return (policy.mode - actions).square().sum(-1)
+    return -policy.log_prob(actions)

@@ -1,0 +1,40 @@
+"""What TD3+BC and ReBRAC share: a smoothed target policy and a scale-free value term."""
+
+import torch
+from torch import Tensor
+
+from marl_offline.algorithms.config import ReturnsConfig
+from marl_offline.maths.distributions import Distribution, Draws, Gaussian
+from marl_offline.maths.masked import agent_mean
+from marl_offline.settings import Count, NonNegative, Positive, Share
+
+
+class TD3Config(ReturnsConfig):
+    target_noise: Positive = 0.2
+    """The deviation of the noise on continuous target actions."""
+    noise_clip: NonNegative = 0.5
+    """The bound on that noise."""
+    actor_every: Count = 2
+    """Critic updates for each update of the actor."""
+    target_every: Count = 2
+    target_rate: Share = 0.02
+
+
+def smoothed(policy: Distribution, clip: float) -> Draws:
+    """A continuous policy's action with clipped noise, or all of a discrete one's."""
+    if not isinstance(policy, Gaussian):
+        return policy.draws()
+    noise = (policy.raw_sample(1) - policy.mean).clamp(-clip, clip)
+    return Draws.single(policy.bounded(policy.mean + noise)[0])
+
+
+def intended(policy: Distribution) -> Draws:
+    """What the actor is improved on: its action without noise, or all its discrete ones."""
+    return Draws.single(policy.mode) if isinstance(policy, Gaussian) else policy.draws()
+
+
+def scale_free(values: Tensor, mask: Tensor) -> Tensor:
+    """`Q / sg(mean |Q|)`, with each agent's own mean."""
+    with torch.no_grad():
+        size = agent_mean(values.abs(), mask).clamp(min=1e-6)
+    return values / size

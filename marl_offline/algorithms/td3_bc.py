@@ -1,0 +1,54 @@
+"""TD3+BC (Fujimoto and Gu, 2021).
+
+    L_Q = (Q(s, a) - r - γ Q'(s+, π'(s+) + noise))²
+    L_π = -α Q_1(s, π(s)) / mean |Q_1| + mean over dimensions of (π(s) - a)²
+
+Discrete actions, our adaptation, use exact expectations and cross-entropy.
+"""
+
+import torch
+
+from marl_offline.algorithms.base import Algorithm, Losses, Phase, Update
+from marl_offline.algorithms.parts.cloning import distance
+from marl_offline.algorithms.parts.q_learning import QLearning
+from marl_offline.algorithms.parts.td3 import TD3Config, intended, scale_free, smoothed
+from marl_offline.data.batch import Batch
+from marl_offline.maths.masked import masked_mean
+from marl_offline.networks.actors import Actor
+from marl_offline.settings import NonNegative
+
+
+class TD3BCConfig(TD3Config):
+    alpha: NonNegative | None = None
+    """The weight of the value against cloning: 2.5 for continuous actions, 25 for discrete."""
+
+
+class TD3BC(Algorithm):
+    name = "td3_bc"
+    Config = TD3BCConfig
+
+    def build(self) -> None:
+        self.actor = Actor(self.layout, self.config.shape(), std=self.config.target_noise)
+        self.target_actor = self.target_of(self.actor)
+        self.q = QLearning(self, ensemble=2)
+        self.alpha = self.by_action_kind(self.config.alpha, discrete=25.0, continuous=2.5)
+
+    def phases(self) -> list[Phase]:
+        actor = Update(
+            self.actor_losses, {self.actor: self.config.learning_rate}, self.config.actor_every
+        )
+        return [Phase([Update(self.critic_losses, self.q.rates), actor])]
+
+    def critic_losses(self, batch: Batch) -> Losses:
+        with torch.no_grad():
+            next_policy, next_values = self.target_actor(batch.next), self.q.target(batch.next)
+            next_value = next_values.expected(smoothed(next_policy, self.config.noise_clip))
+        return self.q.losses(batch, self.q.online(batch.now), next_value, next_values, next_policy)
+
+    def actor_losses(self, batch: Batch) -> Losses:
+        now = batch.now
+        policy = self.actor(now)
+        draws = intended(policy)
+        value = scale_free(draws.mean(self.q.online(now)(draws.actions)[0]), batch.valid)
+        cloning = distance(policy, now.actions) / (1 if self.layout.discrete else now.legal.sum(-1))
+        return {"actor_loss": masked_mean(cloning - self.alpha * value, batch.valid)}

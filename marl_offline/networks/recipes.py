@@ -1,0 +1,58 @@
+"""Lets a policy file describe its networks, so that loading it needs no algorithm."""
+
+from collections.abc import Callable
+from dataclasses import asdict
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from marl_offline.data.batch import Steps
+from marl_offline.errors import unknown
+from marl_offline.networks.layout import Layout, Shape
+
+
+class Deployable(nn.Module):
+    """A policy, or a part of one. It is rebuilt from `recipe` as `kind(layout, **arguments)`."""
+
+    kinds: ClassVar[dict[str, Callable[..., "Deployable"]]] = {}
+    noise_width = 0  # standard normal values that `act` needs for each agent
+    proposal_noise = 0  # those that `propose` needs for one sample
+
+    def __init_subclass__(cls) -> None:
+        Deployable.kinds[cls.__name__] = cls
+
+    def __init__(self, **arguments: Any) -> None:
+        """`arguments` are those of the subclass, after `layout`."""
+        super().__init__()
+        self.recipe = {"kind": type(self).__name__} | {k: _stored(v) for k, v in arguments.items()}
+
+    def act(self, steps: Steps, noise: Tensor) -> Tensor:
+        """The action of each agent, given `[B, T, agent, noise_width]` noise."""
+        raise NotImplementedError
+
+    def propose(self, steps: Steps, noise: Tensor) -> Tensor:
+        """Continuous samples, given `[draw, B, T, agent, proposal_noise]` noise."""
+        raise NotImplementedError
+
+    def noise(self, steps: Steps, count: int) -> Tensor:
+        """Fresh noise for `count` proposals."""
+        shape = (count, *steps.present.shape, self.proposal_noise)
+        return torch.randn(shape, device=steps.present.device)
+
+
+def _stored(argument: Any) -> Any:
+    if isinstance(argument, Deployable):
+        return argument.recipe
+    return {"kind": "Shape"} | asdict(argument) if isinstance(argument, Shape) else argument
+
+
+def rebuild(layout: Layout, recipe: Any) -> Any:
+    if not isinstance(recipe, dict):
+        return tuple(recipe) if isinstance(recipe, list) else recipe
+    arguments = {key: rebuild(layout, value) for key, value in recipe.items() if key != "kind"}
+    if recipe["kind"] == "Shape":
+        return Shape(**arguments)
+    if recipe["kind"] not in Deployable.kinds:
+        raise unknown("kind of policy", recipe["kind"], Deployable.kinds)
+    return Deployable.kinds[recipe["kind"]](layout, **arguments)

@@ -1,0 +1,71 @@
+"""Policies that choose among actions with a critic. The critic must read local observations."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from marl_offline.data.batch import Steps
+from marl_offline.maths.distributions import Categorical, best, choices
+from marl_offline.maths.masked import exclude
+from marl_offline.maths.weights import best_of_n_shares, min_max_mix
+from marl_offline.networks.actors import Actor
+from marl_offline.networks.critics import Critic
+from marl_offline.networks.layout import Layout
+from marl_offline.networks.recipes import Deployable
+
+
+def plausible(behaviour: Categorical, threshold: float) -> Tensor:
+    """`[choice, ...]`: legal actions more than `threshold` times as likely as the likeliest."""
+    gap = behaviour.logits - behaviour.logits.amax(0)
+    return gap > (math.log(threshold) if threshold else -1e20)
+
+
+class Greedy(Deployable):
+    """The discrete action of greatest value, among those that `behaviour` finds plausible."""
+
+    def __init__(
+        self, layout: Layout, critic: Critic, behaviour: Actor | None = None, threshold: float = 0
+    ) -> None:
+        super().__init__(critic=critic, behaviour=behaviour, threshold=threshold)
+        self.critic, self.behaviour, self.threshold = critic, behaviour, threshold
+
+    def act(self, steps: Steps, noise: Tensor) -> Tensor:
+        allowed = steps.legal.movedim(-1, 0)
+        if self.behaviour is not None:
+            allowed = plausible(self.behaviour(steps), self.threshold)
+        return best(exclude(self.critic(steps)(choices(steps.legal)).mean(0), allowed))
+
+
+class LikeliestBest(Deployable):
+    """The discrete action that is likeliest to be the best of `count` draws from `behaviour`."""
+
+    def __init__(
+        self, layout: Layout, critic: Critic, behaviour: Actor, count: int, pessimism: float
+    ) -> None:
+        super().__init__(critic=critic, behaviour=behaviour, count=count, pessimism=pessimism)
+        self.critic, self.behaviour = critic, behaviour
+        self.count, self.pessimism = count, pessimism
+
+    def act(self, steps: Steps, noise: Tensor) -> Tensor:
+        values = min_max_mix(self.critic(steps)(choices(steps.legal)), self.pessimism)
+        return best(best_of_n_shares(values, self.behaviour(steps).probs, self.count))
+
+
+class BestProposal(Deployable):
+    """The continuous action of greatest value among `count` samples of `proposer`."""
+
+    def __init__(
+        self, layout: Layout, critic: Critic, proposer: Deployable, count: int, pessimism: float
+    ) -> None:
+        super().__init__(critic=critic, proposer=proposer, count=count, pessimism=pessimism)
+        self.critic, self.proposer = critic, proposer
+        self.count, self.pessimism = count, pessimism
+        self.noise_width = count * proposer.proposal_noise
+
+    def act(self, steps: Steps, noise: Tensor) -> Tensor:
+        proposals = self.proposer.propose(
+            steps, noise.unflatten(-1, (self.count, -1)).movedim(-2, 0)
+        )
+        winner = best(min_max_mix(self.critic(steps)(proposals), self.pessimism))
+        return torch.gather(proposals, 0, winner[None, ..., None].expand_as(proposals[:1]))[0]

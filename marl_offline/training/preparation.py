@@ -1,0 +1,40 @@
+"""Loads a run's data and fits it to the run's environment, refusing whatever does not fit."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+from marl_offline.data.building import adopt_spaces
+from marl_offline.data.dataset import Dataset
+from marl_offline.data.formats import LoadOptions, load_dataset
+from marl_offline.errors import DataWarning, InputError
+from marl_offline.rollout.environments import Environment, open_environment, version_warnings
+from marl_offline.rollout.options import EnvOptions
+from marl_offline.rollout.team_data import team_data
+from marl_offline.training.config import RunConfig
+
+SETTINGS = (*LoadOptions.model_fields, *EnvOptions.model_fields)  # those that `prepared` reads
+
+
+def require_environment(run: RunConfig, env: Any) -> None:
+    if env is None and (run.env_args or run.others or run.eval_every):
+        raise InputError("env_args, others and eval_every need an environment. Set 'env'.")
+
+
+@contextmanager
+def prepared(
+    source: Any, run: RunConfig, env: Any, warn: bool = True
+) -> Iterator[tuple[Dataset, Environment | None]]:
+    data = load_dataset(source, **{key: getattr(run, key) for key in LoadOptions.model_fields})
+    with ExitStack() as stack:
+        notes, environment = data.check(), None
+        if env is not None:
+            environment = stack.enter_context(open_environment(env, run.env_args, run))
+            notes += version_warnings(data.origin, environment)
+        data = team_data(data, run.team, environment)
+        if environment:
+            data = adopt_spaces(data, environment.team)
+        for note in notes if warn else ():
+            warnings.warn(note, DataWarning, stacklevel=4)
+        yield data, environment

@@ -1,0 +1,69 @@
+import pytest
+import torch
+from toys import awkward, fit, learner_for
+
+import marl_offline as mo
+from marl_offline.training.engines import kernels
+from marl_offline.training.engines.replay import replay
+from marl_offline.training.engines.simplify import simplify
+from marl_offline.training.engines.tape import record
+
+
+def final_state(algo, kind, engine, **options):
+    learner = learner_for(algo, awkward(kind), steps=4, learning_rate=1e-3, **options)
+    fit(learner, engine)
+    return learner.state()
+
+
+@pytest.mark.parametrize("sharing", ["shared", "grouped"])
+@pytest.mark.parametrize(("algo", "kind"), [("icq", "discrete"), ("td3_bc", "continuous")])
+def test_fused_recurrent_updates_equal_plain_ones(algo, kind, sharing):
+    options = {"recurrent": True, "sharing": sharing, "hidden": [19]}
+    states = [final_state(algo, kind, engine, **options) for engine in ("fused", "eager")]
+    torch.testing.assert_close(*states, rtol=1e-3, atol=2e-5)
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="PyTorch lacks oneDNN")
+@pytest.mark.parametrize("sharing", ["shared", "independent"])
+def test_onednn_products_equal_plain_ones(sharing, monkeypatch):
+    monkeypatch.setattr(kernels, "prefers_onednn", lambda: True)
+    monkeypatch.setattr(kernels, "ONEDNN_LEAST_WORK", 1)
+    states = [final_state("edac", "continuous", e, sharing=sharing) for e in ("replay", "eager")]
+    torch.testing.assert_close(*states, rtol=1e-3, atol=2e-5)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
+@pytest.mark.parametrize("algo", ["icq", "td3_bc"])
+def test_a_cuda_graph_equals_eager_updates(algo):
+    settings = {"algo": algo, "data": awkward("continuous"), "steps": 6, "recurrent": True}
+    runs = [mo.train(**settings, device="cuda", engine=e) for e in ("cuda_graph", "eager")]
+    torch.testing.assert_close(*(run.policy.state_dict() for run in runs), rtol=1e-3, atol=1e-4)
+
+
+def test_a_tape_drops_repeats_and_dead_work_but_respects_writes():
+    state, total = torch.ones(3), torch.zeros(3)
+
+    def step():
+        state.cos()
+        total.add_(state * 2).add_(state * 2).add_((state * 2).add_(1))
+        state.add_(1)
+        total.add_(state * 2)
+
+    calls = simplify(record(step))
+    assert [call.operator.__name__ for call in calls].count("mul.Tensor") == 3
+    assert not any("cos" in call.operator.__name__ for call in calls)
+    replay(calls, fused=False)()
+    assert total.tolist() == [(6 + 1 + 4) + (12 + 1 + 6)] * 3
+
+
+@pytest.mark.parametrize(
+    "read", [lambda x: x.sum().item(), lambda x: x[x > 0], lambda x: bool(x[0])]
+)
+def test_a_value_read_on_the_host_is_refused(read):
+    with pytest.raises(mo.TrainingError, match="reads a tensor's value on the host"):
+        record(lambda: read(torch.ones(2)))
+
+
+def test_an_engine_for_another_device_is_refused():
+    with pytest.raises(mo.InputError, match="cuda_graph does not run on the device cpu"):
+        mo.train(data=awkward("discrete"), device="cpu", engine="cuda_graph")

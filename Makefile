@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := $(VENV)/bin
 READY := $(VENV)/.installed
 
-.PHONY: demo test lint install
+.PHONY: demo test lint install lock
 
 demo: $(READY)
 	$(BIN)/python examples/demo.py
@@ -20,6 +20,12 @@ install: $(READY)
 
 $(READY): requirements.lock setup.py
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet --no-compile --no-deps -r requirements.lock
+	$(BIN)/pip install --quiet -r requirements.lock
 	$(BIN)/pip install --quiet --no-deps -e .
 	touch $@
+
+# Rewrites the lock file from setup.py, in an environment of its own.
+lock:
+	$(PYTHON) -m venv --clear .venv-lock
+	.venv-lock/bin/pip install --quiet torch==2.13.0 ".[all,dev]"
+	.venv-lock/bin/pip freeze --exclude marl-offline | sed -e 's/+cpu$$//' -e '/^\(nvidia\|cuda\|triton\)/d' > requirements.lock

@@ -44,7 +44,10 @@ setup(
     extras_require={
         **EXTRAS,
         "all": sorted({package for extra in EXTRAS.values() for package in extra}),
-        "dev": ["hypothesis", "mypy", "psutil", "pytest", "pytest-xdist", "ruff", "types-PyYAML"],
+        "dev": [
+            *("hypothesis", "mypy", "psutil", "pytest", "pytest-xdist", "ruff", "types-PyYAML"),
+            *("minari", "pymunk"),  # real packages that tests check against
+        ],
     },
     entry_points={
         "console_scripts": ["marl-offline = marl_offline.cli:main"],

@@ -21,6 +21,7 @@ from marl_offline.training.loop import Loop
 CONFIGS = Path(__file__).parents[1] / "configs/speed"
 ICQ, IQL = (read_yaml(CONFIGS / name) for name in ("icq_3m.yaml", "iql.yaml"))
 WIDE = {"hidden": [256, 256], "batch_size": 256, "learning_rate": 3e-4}
+PLAIN = WIDE | {"critic_layer_norm": False}
 ROBOT = {"agents": 1, "width": 17, "actions": 6, "continuous": True}
 # Name: (the data's sizes, settings). The single-agent settings mirror d3rlpy's defaults.
 COMPARED = {
@@ -28,10 +29,10 @@ COMPARED = {
     "icq_8m": ({"agents": 8, "width": 80, "actions": 14, "state": 168}, ICQ),
     "iql": (ROBOT, IQL),
     "bc": (ROBOT, WIDE | {"algo": "bc"}),
-    "td3_bc": (ROBOT, WIDE | {"algo": "td3_bc"}),
-    "cql": (ROBOT, WIDE | {"algo": "cql", "samples": 10, "budget": 10}),
-    "bcq": (ROBOT, WIDE | {"algo": "bcq", "batch_size": 100, "samples": 10}),
-    "bear": (ROBOT, WIDE | {"algo": "bear", "samples": 10}),
+    "td3_bc": (ROBOT, PLAIN | {"algo": "td3_bc"}),
+    "cql": (ROBOT, PLAIN | {"algo": "cql", "samples": 10, "budget": 10}),
+    "bcq": (ROBOT, PLAIN | {"algo": "bcq", "batch_size": 100, "samples": 10}),
+    "bear": (ROBOT, PLAIN | {"algo": "bear", "samples": 10}),
 }
 
 
@@ -66,9 +67,11 @@ def product_rate():
 
 
 def learner_in_last_phase(data, settings, device="cpu"):
+    """Skips warm-ups. A method that works in rounds stays in its first phase."""
     options = {key: value for key, value in settings.items() if key != "algo"}
     learner = mo.Learner.create(settings["algo"], data, device, **options, steps=10**6)
-    learner.phases = learner.phases[-1:] if learner.phases[-1].prepare is None else learner.phases
+    if learner.phases[-1].prepare is None:
+        learner.plan(finished=[0] * (len(learner.phases) - 1))
     return learner
 
 

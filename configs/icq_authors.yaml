@@ -11,7 +11,6 @@ target_temperature: 1000
 trace: 0.75
 discount: 0.99
 max_weight: null
-average_policy: false
 
 batch_size: 32
 window: 20

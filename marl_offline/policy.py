@@ -17,9 +17,9 @@ from marl_offline.data.team import Team
 from marl_offline.data.values import pack_masks, pack_observations, unpack_action
 from marl_offline.errors import InputError, unknown
 from marl_offline.files import PathLike
-from marl_offline.networks.recipes import Deployable, rebuild
 from marl_offline.networks.layout import Layout
 from marl_offline.networks.network import Recurrence
+from marl_offline.networks.recipes import Deployable, rebuild
 from marl_offline.tensorfile import read_tensors, write_tensors
 from marl_offline.threads import cpu_threads
 
@@ -102,6 +102,12 @@ class Policy(nn.Module):
 
         Pass `memory=None` at an episode's start, and afterwards what the last call returned.
         """
+        if not (isinstance(observations, Mapping) and isinstance(legal, Mapping | None)):
+            raise InputError("observations and legal should be dicts by agent name.")
+        if memory is not None and not self._is_memory(memory):
+            raise InputError(
+                "memory should be None or what act last returned. Pass masks as legal=."
+            )
         ids = {str(key): key for key in observations}  # PettingZoo allows ids that are not text
         seen, allowed = ({str(k): v for k, v in by.items()} for by in (observations, legal or {}))
         for name in [*seen, *allowed]:
@@ -118,6 +124,11 @@ class Policy(nn.Module):
             if agent.name in ids
         }
         return chosen, memory
+
+    def _is_memory(self, memory: Any) -> bool:
+        layout = ((1, len(self.team), self.memory_width), np.float32)
+        fits = isinstance(memory, np.ndarray) and (memory.shape, memory.dtype) == layout
+        return fits and bool(np.isfinite(memory).all())
 
     def save(self, path: PathLike) -> None:
         layout = vars(self.layout) | {"team": self.team.model_dump()}

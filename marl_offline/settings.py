@@ -12,20 +12,20 @@ from marl_offline.errors import InputError, unknown
 from marl_offline.files import PathLike
 
 
-def _whole(value: Any) -> Any:
+def _number(value: Any) -> Any:
     """Reads the `1e5` that YAML leaves as text, and refuses `true`, which would count as 1."""
     if isinstance(value, bool):
-        raise ValueError("it should be a whole number")
+        raise ValueError("it should be a number")
     return float(value) if isinstance(value, str) and re.fullmatch(r"[\d.]+e\d+", value) else value
 
 
-Count = Annotated[int, Field(gt=0), BeforeValidator(_whole)]
-Natural = Annotated[int, Field(ge=0), BeforeValidator(_whole)]
-Positive = Annotated[float, Field(gt=0)]
-NonNegative = Annotated[float, Field(ge=0)]
-Fraction = Annotated[float, Field(ge=0, le=1)]
-Share = Annotated[float, Field(gt=0, le=1)]
-Seed = Annotated[int, Field(ge=0, lt=2**32), BeforeValidator(_whole)]
+Count = Annotated[int, Field(gt=0), BeforeValidator(_number)]
+Natural = Annotated[int, Field(ge=0), BeforeValidator(_number)]
+Positive = Annotated[float, Field(gt=0), BeforeValidator(_number)]
+NonNegative = Annotated[float, Field(ge=0), BeforeValidator(_number)]
+Fraction = Annotated[float, Field(ge=0, le=1), BeforeValidator(_number)]
+Share = Annotated[float, Field(gt=0, le=1), BeforeValidator(_number)]
+Seed = Annotated[int, Field(ge=0, lt=2**32), BeforeValidator(_number)]
 
 MAX_YAML_BYTES = 1 << 20
 MAX_YAML_DEPTH = 20
@@ -68,7 +68,12 @@ class Settings(BaseModel):
 
 
 def _plain(message: str) -> str:
-    return message.removeprefix("Value error, ").replace("Input should", "it should").rstrip(".")
+    return (
+        message.removeprefix("Value error, ")
+        .replace("Input should", "it should")
+        .replace("a valid tuple", "a list, as in [64, 64]")
+        .rstrip(".")
+    )
 
 
 def _locate(model: type[BaseModel], location: tuple[Any, ...]) -> tuple[str, type[BaseModel]]:

@@ -14,7 +14,6 @@ normaliser: batch
 trace: 0
 temperature: 0.1
 target_temperature: 1000
-average_policy: false
 discount: 0.99
 learning_rate: 3.0e-4
 schedule: constant

@@ -2,6 +2,7 @@
 algo: iql
 batch_size: 256
 hidden: [256, 256]
+critic_layer_norm: false
 discount: 0.99
 learning_rate: 3.0e-4
 target_rate: 0.005

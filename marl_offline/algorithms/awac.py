@@ -21,7 +21,7 @@ from marl_offline.settings import Positive
 
 
 class AWACConfig(ReturnsConfig):
-    temperature: Positive = 1 / 3
+    temperature: Positive = 1.0
     """λ. A large value is cloning."""
     weighting: Literal["capped", "batch_softmax"] = "capped"
     """Cap the weights at `max_weight`, or normalise them over the batch as the authors do."""

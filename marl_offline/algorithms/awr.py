@@ -25,9 +25,9 @@ ACTION_STD = 0.4
 
 
 class AWRConfig(CriticConfig):
-    temperature: Positive = 1.0
-    """β, in standard deviations of the advantage."""
-    trace: Fraction = 0.8
+    temperature: Positive = 2.0
+    """β, in standard deviations of the advantage. The authors have 1."""
+    trace: Fraction = 0.3
     """λ of the returns. The authors have 0.95."""
     max_weight: Positive = 20.0
     """The cap on a step's weight."""

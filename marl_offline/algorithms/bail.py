@@ -33,8 +33,8 @@ PATIENCE = 4
 
 
 class BAILConfig(CriticConfig):
-    top: Share = 0.25
-    """The share of steps to clone."""
+    top: Share = 0.5
+    """The share of steps to clone. The paper has 0.25."""
     selection: Literal["difference", "ratio"] = "difference"
     """Rank steps by `G - V`, or by `G / V`, which needs positive rewards."""
     penalty: Positive = 1000.0
@@ -43,7 +43,7 @@ class BAILConfig(CriticConfig):
     """L2 decay of the envelope's weights."""
     borrow_tail: bool = True
     """After a time-out, borrow the missing rewards from the episode's own beginning."""
-    pretraining: Early = 0.4
+    pretraining: Early = 0.2
     """The share of the run that fits the envelope."""
     rounds: Count = 20
     """Validations of the envelope."""
@@ -139,7 +139,8 @@ class BAIL(Algorithm):
 
         def distance_to_last(batch: Batch) -> Tensor:
             rows = batch.rows[..., 0] // self.layout.agents
-            return (seen(rows) - seen(last_step[rows])).square().sum(-1)
+            gaps = (seen(rows) - seen(last_step[rows])).square().sum(-1)
+            return torch.where(batch.valid > 0, gaps, torch.inf)
 
         distances = sampler.scan(distance_to_last)
         for episodes, rows in by_episode(sampler):

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, TypeVar
 
 from torch import Tensor, nn
 
-from marl_offline.algorithms.config import AlgorithmConfig
+from marl_offline.algorithms.config import AlgorithmConfig, TargetConfig
 from marl_offline.data.batch import Batch
 from marl_offline.data.sampling import Sampler
 from marl_offline.data.team import ActionKind
@@ -43,13 +43,14 @@ class Phase:
     share: float = 1.0
     prepare: Callable[[], None] | None = None
 
+    def trains(self, module: nn.Module) -> bool:
+        return any(module in update.trains for update in self.updates)
+
 
 @dataclass(frozen=True)
 class Follower:
     copy: nn.Module
     source: nn.Module
-    rate: float
-    every: int
 
 
 class Algorithm(nn.Module):
@@ -83,13 +84,10 @@ class Algorithm(nn.Module):
         """The part that acts."""
         return self.actor
 
-    def by_action_kind(self, chosen: float | None, discrete: float, continuous: float) -> float:
-        """An option whose default depends on the kind of action."""
-        return (discrete if self.layout.discrete else continuous) if chosen is None else chosen
-
-    def target_of(self, source: Module, rate: float | None = None) -> Module:
-        """A copy that the trainer keeps moving towards `source`, by default as configured."""
+    def target_of(self, source: Module) -> Module:
+        """A copy that the trainer keeps moving towards `source`, at the configured rate."""
+        if not isinstance(self.config, TargetConfig):
+            raise TypeError("target networks need a Config that derives from TargetConfig")
         follower = copy.deepcopy(source).requires_grad_(False)
-        pace = (rate, 1) if rate else (self.config.target_rate, self.config.target_every)
-        self.followers.append(Follower(follower, source, *pace))
+        self.followers.append(Follower(follower, source))
         return follower

@@ -29,7 +29,7 @@ LOGIT_DECAY = 0.01
 
 
 class BCQConfig(ReturnsConfig):
-    threshold: Annotated[float, Field(ge=0, lt=1)] = 0.3
+    threshold: Annotated[float, Field(ge=0, lt=1)] = 0.5
     """Discrete: allow actions more than this share as likely as the likeliest. 0 allows all."""
     perturbation: Fraction = 0.05
     """Continuous: Φ, how far an action may move, in halves of its range."""
@@ -104,5 +104,5 @@ class BCQ(Algorithm):
         now = batch.now
         with torch.no_grad():
             proposal = self.vae.propose(now, self.vae.noise(now, 1))[0]
-        value = self.q.online(now)(self.perturbation(now, proposal))[0]
+        value = self.q.online.first(now, self.perturbation(now, proposal))
         return {"perturbation_loss": -masked_mean(value, batch.valid)}

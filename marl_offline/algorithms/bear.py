@@ -29,8 +29,8 @@ from marl_offline.settings import Count, Fraction, Positive
 
 
 class BEARConfig(ReturnsConfig):
-    budget: Positive | None = None
-    """ε, the MMD allowed: 0.05 for continuous actions, 0.1 for discrete."""
+    budget: Positive = 0.05
+    """ε, the MMD allowed."""
     kernel: Kernel = "laplacian"
     """The MMD's kernel. Both are the same on discrete actions."""
     sigma: Positive = 20.0
@@ -61,7 +61,6 @@ class BEAR(Algorithm):
             layout, config.shape(config.vae_hidden)
         )
         self.multiplier = Multiplier(layout, limits=(-5.0, 10.0))
-        self.budget = self.by_action_kind(config.budget, discrete=0.1, continuous=0.05)
 
     def deployed(self) -> Deployable:
         if self.layout.discrete:
@@ -115,7 +114,7 @@ class BEAR(Algorithm):
         value = value_weight * self.q.online(now).expected(draws)
         return {
             "actor_loss": masked_mean(
-                self.multiplier.penalty(mmd - self.budget) - value, batch.valid
+                self.multiplier.penalty(mmd - config.budget) - value, batch.valid
             ),
             "mmd": masked_mean(mmd, batch.valid),
         }

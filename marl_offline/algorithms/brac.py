@@ -4,7 +4,8 @@
     L_π = α D(s) - E_π Q(s, ·)
 
 D estimates a divergence of π from the behaviour: through a cloned μ (`kl`, `mmd`) or through a
-discriminator g (`dual_kl`, `wasserstein`). g takes one step for each batch, not three. Discrete
+discriminator g (`dual_kl`, `wasserstein`). g takes one step for each batch, not three, and μ
+goes on learning after its pretraining, since short runs leave it too rough to freeze. Discrete
 actions, our adaptation, use the exact divergence from a cloned μ, so `dual_kl` equals `kl`.
 """
 
@@ -32,7 +33,6 @@ MMD_BANDWIDTH = 20.0
 GRADIENT_PENALTY = 5.0
 LOG_FLOOR = -20.0  # on log μ, for discrete actions that the data lacks
 INSIDE = 1 - 1e-3
-ALPHAS = {"kl": 0.3, "dual_kl": 0.3, "mmd": 10.0, "wasserstein": 1.0}
 
 
 class BRACConfig(ReturnsConfig):
@@ -41,13 +41,13 @@ class BRACConfig(ReturnsConfig):
     divergence: Literal["kl", "mmd", "dual_kl", "wasserstein"] = "kl"
     """How the distance from the behaviour is measured."""
     alpha: Positive | None = None
-    """Its weight. By default 0.3 for the two KL forms, 10 for `mmd` and 1 for `wasserstein`."""
+    """Its weight. By default 10 for `mmd`, and 1 for the others."""
     budget: NonNegative | None = None
     """If set, α is learned, to hold the divergence below this."""
     samples: Count = 4
     """Continuous: samples in `kl` and `mmd`."""
     pretraining: Early = 0.2
-    """The share of the run that fits μ."""
+    """The share of the run that only fits μ."""
     warm_up: Early = 0.04
     """The share of the rest in which the actor only matches the behaviour."""
 
@@ -65,7 +65,8 @@ class BRAC(Algorithm):
         config, layout = self.config, self.layout
         self.actor = Actor(layout, config.shape(), squashed=True)
         self.q = QLearning(self, ensemble=2)
-        self.alpha = Multiplier(layout, config.alpha or ALPHAS[config.divergence], (-20.0, 20.0))
+        alpha = config.alpha or (10.0 if config.divergence == "mmd" else 1.0)
+        self.alpha = Multiplier(layout, alpha, limits=(-20.0, 20.0))
         self.dual = config.divergence in ("dual_kl", "wasserstein") and not layout.discrete
         if self.dual:
             self.discriminator = Critic(layout, config.shape())
@@ -76,19 +77,19 @@ class BRAC(Algorithm):
         config, rate = self.config, self.config.learning_rate
         rates = {self.actor: rate, **({} if config.budget is None else {self.alpha: rate})}
         critic = Update(self.critic_losses, self.q.rates)
-        after = [Update(self.discriminator_losses, {self.discriminator: rate})] if self.dual else []
-        rest = 1 if self.dual else 1 - config.pretraining
-        phases = [
-            Phase(
-                [critic, Update(partial(self.actor_losses, value_weight=w), rates), *after],
-                rest * share,
-            )
-            for w, share in ((0.0, config.warm_up), (1.0, 1 - config.warm_up))
-        ]
         if self.dual:
-            return phases
-        cloning = Update(self.behaviour_losses, {self.behaviour: rate})
-        return [Phase([cloning], config.pretraining), *phases]
+            model, pretraining = Update(self.discriminator_losses, {self.discriminator: rate}), 0.0
+        else:
+            model = Update(self.behaviour_losses, {self.behaviour: rate})
+            pretraining = config.pretraining
+        warming, improving = (
+            Update(partial(self.actor_losses, value_weight=w), rates) for w in (0, 1)
+        )
+        return [
+            Phase([model], pretraining),
+            Phase([critic, warming, model], (1 - pretraining) * config.warm_up),
+            Phase([critic, improving, model], (1 - pretraining) * (1 - config.warm_up)),
+        ]
 
     def divergence(self, steps: Steps, policy: Distribution) -> tuple[Tensor, Draws]:
         """D at some steps, and actions of the policy to value."""

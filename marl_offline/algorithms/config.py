@@ -1,8 +1,8 @@
 """The options that every algorithm has. An algorithm's own class adds more and resets defaults."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from marl_offline.data.team import Sharing
 from marl_offline.maths.returns import Estimator
@@ -42,10 +42,10 @@ class AlgorithmConfig(Settings):
     """Learn from the mean of the agents' rewards, or from each agent's own."""
     optimiser: Literal["adam", "rmsprop"] = "adam"
     """The optimiser of every network."""
-    learning_rate: Positive = 2e-3
+    learning_rate: Positive = 4e-3
     """The rate of policies and of any network without a rate of its own."""
     schedule: Literal["cosine", "constant"] = "cosine"
-    """How learning rates change over the run."""
+    """How a learning rate changes over the part of the run that trains its network."""
     max_gradient_norm: Positive | None = None
     """Clip each network's gradient, separately for each set of weights."""
 
@@ -66,7 +66,7 @@ class CriticConfig(AlgorithmConfig):
     """The further options of algorithms that learn values."""
 
     discount: Discount = "auto"
-    """γ. `auto` is 1 - 1/(longest episode), kept within 0.9 and 0.99."""
+    """γ. `auto` is 1 - 2.5/(longest episode), kept within 0.9 and 0.99."""
     reward_scale: Positive | Literal["auto"] = "auto"
     """A factor on rewards. `auto` divides them by their standard deviation."""
     centre_rewards: bool = True
@@ -77,7 +77,7 @@ class CriticConfig(AlgorithmConfig):
     """The critics' hidden widths, if not `hidden`."""
     critic_recurrent: bool | None = None
     """Whether critics have a GRU, if not as `recurrent` says."""
-    critic_layer_norm: bool = False
+    critic_layer_norm: bool = True
     """Normalise the critics' hidden layers, which tames values of unseen actions."""
     critic_learning_rate: Positive | None = None
     """The critics' rate, if not `learning_rate`."""
@@ -102,7 +102,7 @@ class CriticConfig(AlgorithmConfig):
 class TargetConfig(CriticConfig):
     """The further options of algorithms with target networks."""
 
-    target_rate: Share = 0.01
+    target_rate: Share = 0.02
     """How far target networks move towards the trained ones."""
     target_every: Count = 1
     """Updates between moves of the target networks."""
@@ -118,3 +118,9 @@ class ReturnsConfig(TargetConfig):
 
     def window_length(self) -> int:
         return self.window or max(super().window_length(), 1 if self.returns == "one_step" else 4)
+
+    @model_validator(mode="after")
+    def _reaches_past_one_step(self) -> Self:
+        if self.returns != "one_step" and self.window == 1:
+            raise ValueError(f"returns={self.returns} needs a window of 2 or more")
+        return self

@@ -30,7 +30,7 @@ from marl_offline.settings import Count, NonNegative, Positive
 
 
 class CQLConfig(ReturnsConfig):
-    penalty: NonNegative = 0.3
+    penalty: NonNegative = 0.7
     """w, the weight of the conservative penalty. A large value is cloning."""
     variant: Literal["H", "rho", "rho_code", "var"] = "H"
     """R. `rho` is the paper's form, and `rho_code` the one in the authors' code."""

@@ -17,7 +17,7 @@ from marl_offline.settings import NonNegative
 
 
 class EDACConfig(SACNConfig):
-    critics: Annotated[int, Field(ge=2)] = 5
+    critics: Annotated[int, Field(ge=2)] = 4
     diversity: NonNegative = 1.0
     """η, the weight of the penalty on critics whose action gradients align."""
 

@@ -24,7 +24,7 @@ from marl_offline.settings import Count, Fraction
 
 
 class EMaQConfig(ReturnsConfig):
-    samples: Count = 5
+    samples: Count = 3
     """N. 1 evaluates the behaviour; more samples are greedier, and find more of μ's errors."""
     critics: Count = 2
     """The size of the ensemble."""
@@ -32,7 +32,7 @@ class EMaQConfig(ReturnsConfig):
     """The weight of the lowest critic, against the highest."""
     bins: Count = 40
     """Continuous: bins for each dimension of the behaviour model."""
-    pretraining: Early = 0.3
+    pretraining: Early = 0.5
     """The share of the run that fits μ."""
 
 

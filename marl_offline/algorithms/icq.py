@@ -15,8 +15,7 @@ Departures from the paper, each with a switch:
 
 - `expected_target`: the target averages ρ Q' over the cloned μ, not over one logged action.
 - `max_weight`: exp(advantage / α) is capped, so an action that μ hardly takes cannot dominate.
-- `critic_layer_norm`, `centre_rewards`, `average_policy`: a better conditioned critic, and a
-  running average of the policy for deployment.
+- `critic_layer_norm`, `reward_scale`, `centre_rewards`: a better conditioned critic.
 
 A time-out has no logged next action. A target on logged actions then bootstraps from a state
 value, which is fitted to the ρ-weighted Q of logged actions.
@@ -41,16 +40,13 @@ from marl_offline.maths.weights import batch_softmax, effective_share, log_parti
 from marl_offline.networks.actors import Actor
 from marl_offline.networks.critics import ActionValues, Critic
 from marl_offline.networks.mixers import MixerName, Mixing, make_mixer
-from marl_offline.networks.recipes import Deployable
-from marl_offline.settings import Count, Fraction, Positive, Share
-
-AVERAGING_RATE = 0.01
+from marl_offline.settings import Count, Fraction, Positive
 
 
 class ICQConfig(TargetConfig):
-    temperature: Positive = 0.7
+    temperature: Positive = 0.4
     """α in the policy's weights, in units of scaled reward. A large value is cloning."""
-    target_temperature: Positive = 3.0
+    target_temperature: Positive = 1.5
     """α in the critic's target. A large value evaluates the behaviour, as SARSA does."""
     normaliser: Literal["behaviour", "batch"] = "behaviour"
     """Estimate Z in each state with a cloned behaviour, or by a softmax over the batch."""
@@ -62,8 +58,6 @@ class ICQConfig(TargetConfig):
     """With `normaliser=behaviour`, average the target over μ, not over one logged action."""
     max_weight: Positive | None = 100.0
     """The cap on exp(advantage / α)."""
-    average_policy: bool = True
-    """Deploy a running average of the policy's weights."""
     as_released: bool = False
     """Follow the authors' code: its λ-return, w_i outside the exponent, and no b(s)."""
     samples: Count = 4
@@ -74,9 +68,6 @@ class ICQConfig(TargetConfig):
     """The width of QMIX's mixing layer."""
     behaviour_hidden: Widths = (64, 64)
     """The hidden widths of the behaviour model."""
-    learning_rate: Positive = 5e-3
-    critic_layer_norm: bool = True
-    target_rate: Share = 0.02
 
     def window_length(self) -> int:
         return self.window or max(super().window_length(), 4 if self.trace else 1)
@@ -122,12 +113,6 @@ class ICQ(Algorithm):
         )
         self.target_critic = self.target_of(self.critic)
         self.target_mixer = self.target_of(self.mixer)
-        self.averaged = (
-            self.target_of(self.actor, AVERAGING_RATE) if config.average_policy else None
-        )
-
-    def deployed(self) -> Deployable:
-        return self.averaged or self.actor
 
     def phases(self) -> list[Phase]:
         config = self.config

@@ -27,7 +27,7 @@ from marl_offline.settings import NonNegative, Positive
 class IQLConfig(ReturnsConfig):
     expectile: Annotated[float, Field(gt=0, lt=1)] = 0.7
     """0.5 evaluates the behaviour; near 1, V nears the best logged action's value."""
-    beta: NonNegative = 3.0
+    beta: NonNegative = 1.0
     """The inverse temperature on advantages. 0 is cloning."""
     max_weight: Positive = 100.0
     """The cap on a step's weight in the policy loss."""

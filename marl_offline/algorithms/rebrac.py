@@ -4,7 +4,7 @@
     L_π = β_π ‖π(s) - a‖² - Q(s, π(s)) / mean |Q|
 
 A time-out has no logged `a+`, so its target has no penalty. Discrete actions, our adaptation,
-use cross-entropy in the actor and `1 - π'(a+|s+)` in the target.
+use cross-entropy in the actor and penalise a target action that is not `a+`.
 """
 
 import torch
@@ -20,11 +20,10 @@ from marl_offline.settings import NonNegative
 
 
 class ReBRACConfig(TD3Config):
-    actor_penalty: NonNegative = 0.03
+    actor_penalty: NonNegative = 0.3
     """β_π, the weight of cloning."""
     critic_penalty: NonNegative = 0.03
     """β_Q, the cost in the target of leaving the logged next action."""
-    critic_layer_norm: bool = True
 
 
 class ReBRAC(Algorithm):
@@ -37,9 +36,8 @@ class ReBRAC(Algorithm):
         self.q = QLearning(self, ensemble=2)
 
     def phases(self) -> list[Phase]:
-        actor = Update(
-            self.actor_losses, {self.actor: self.config.learning_rate}, self.config.actor_every
-        )
+        every = self.config.actor_every or (1 if self.layout.discrete else 2)
+        actor = Update(self.actor_losses, {self.actor: self.config.learning_rate}, every)
         return [Phase([Update(self.critic_losses, self.q.rates), actor])]
 
     def critic_losses(self, batch: Batch) -> Losses:

@@ -19,9 +19,9 @@ from marl_offline.settings import Count, Positive
 
 
 class SACNConfig(ReturnsConfig):
-    critics: Count = 5
+    critics: Count = 4
     """N. More critics are more cautious about actions that the data lacks."""
-    temperature: Positive = 0.05
+    temperature: Positive = 0.5
     """α: fixed for discrete actions, and the start of a learned one for continuous."""
 
 

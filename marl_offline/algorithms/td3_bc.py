@@ -3,7 +3,8 @@
     L_Q = (Q(s, a) - r - γ Q'(s+, π'(s+) + noise))²
     L_π = -α Q_1(s, π(s)) / mean |Q_1| + mean over dimensions of (π(s) - a)²
 
-Discrete actions, our adaptation, use exact expectations and cross-entropy.
+Discrete actions, our adaptation, use the exact expectation and cross-entropy in L_π, and the
+likeliest action of π' in the target.
 """
 
 import torch
@@ -19,8 +20,8 @@ from marl_offline.settings import NonNegative
 
 
 class TD3BCConfig(TD3Config):
-    alpha: NonNegative | None = None
-    """The weight of the value against cloning: 2.5 for continuous actions, 25 for discrete."""
+    alpha: NonNegative = 2.5
+    """The weight of the value against cloning. 0 is cloning."""
 
 
 class TD3BC(Algorithm):
@@ -31,12 +32,10 @@ class TD3BC(Algorithm):
         self.actor = Actor(self.layout, self.config.shape(), std=self.config.target_noise)
         self.target_actor = self.target_of(self.actor)
         self.q = QLearning(self, ensemble=2)
-        self.alpha = self.by_action_kind(self.config.alpha, discrete=25.0, continuous=2.5)
 
     def phases(self) -> list[Phase]:
-        actor = Update(
-            self.actor_losses, {self.actor: self.config.learning_rate}, self.config.actor_every
-        )
+        every = self.config.actor_every or (1 if self.layout.discrete else 2)
+        actor = Update(self.actor_losses, {self.actor: self.config.learning_rate}, every)
         return [Phase([Update(self.critic_losses, self.q.rates), actor])]
 
     def critic_losses(self, batch: Batch) -> Losses:
@@ -49,6 +48,6 @@ class TD3BC(Algorithm):
         now = batch.now
         policy = self.actor(now)
         draws = intended(policy)
-        value = scale_free(draws.mean(self.q.online(now)(draws.actions)[0]), batch.valid)
+        value = scale_free(draws.mean(self.q.online.first(now, draws.actions)), batch.valid)
         cloning = distance(policy, now.actions) / (1 if self.layout.discrete else now.legal.sum(-1))
-        return {"actor_loss": masked_mean(cloning - self.alpha * value, batch.valid)}
+        return {"actor_loss": masked_mean(cloning - self.config.alpha * value, batch.valid)}

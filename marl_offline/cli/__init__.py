@@ -1,5 +1,6 @@
 """The command line. Each verb calls the public function of its name, which loads on use."""
 
+import io
 import os
 import sys
 import warnings
@@ -15,6 +16,8 @@ __all__ = ["app", "data", "main", "runs", "sweeps"]
 def main() -> None:
     # Threads that spin for long starve each other when the machine is also busy with other work.
     os.environ.setdefault("GOMP_SPINCOUNT", "10000")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     default = warnings.formatwarning
 
     def plain(message: Any, category: type[Warning], *place: Any) -> str:
@@ -28,5 +31,5 @@ def main() -> None:
     try:
         app(prog_name="marl-offline")
     except (InputError, TrainingError, OSError, MemoryError) as error:
-        print(f"Error: {error or 'out of memory'}", file=sys.stderr)
+        print(f"Error: {str(error) or 'out of memory'}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
+from marl_offline.data.text import printable
 from marl_offline.errors import InputError
 
 app = typer.Typer(
@@ -17,6 +18,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+POSITIONAL = {"config", "policy", "run", "source"}  # what the functions call their first argument
 Words = Annotated[
     list[str] | None,
     typer.Argument(metavar="[CONFIG.yaml] [KEY=VALUE]...", help="Settings. Keys may be dotted."),
@@ -31,6 +33,10 @@ def read_settings(words: list[str] | None, *required: str) -> dict[str, Any]:
     words = words or []
     from_file = bool(words) and ("=" not in words[0] or "/" in words[0].partition("=")[0])
     settings = merge(read_yaml(words[0]) if from_file else {}, parse_words(words[from_file:]))
+    for key in POSITIONAL & settings.keys():
+        raise InputError(
+            f"'{key}' is not a setting. Give the path right after the verb, without {key}=."
+        )
     for key in required:
         if settings.get(key) is None:
             raise InputError(f"The setting '{key}' is required, as in {key}=...")
@@ -60,4 +66,4 @@ def answer(work: Callable[[], Any], as_json: bool, render: Callable[[Any], str] 
     if as_json:
         print(json.dumps(result))
     else:  # names in a data file must not be able to drive the terminal
-        print("".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in render(result)))
+        print("\n".join(map(printable, render(result).split("\n"))))

@@ -15,7 +15,15 @@ def train(words: Words = None, as_json: Json = False) -> None:
     [time_limit=N] [device=auto|cpu|cuda] out=DIR
     """
     settings = read_settings(words, "data", "out")
-    answer(lambda: mo.train(None, **settings).result, as_json)
+
+    def work() -> dict[str, Any]:
+        try:
+            return mo.train(**settings).result
+        except KeyboardInterrupt:
+            print("Interrupted. Repeat the command to continue from the last checkpoint.")
+            raise
+
+    answer(work, as_json)
 
 
 @app.command()

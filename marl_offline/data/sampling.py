@@ -90,7 +90,7 @@ class Sampler:
         return self._batch((starts.view(-1, 1, 1) + self.offsets) % self.data.rows)
 
     def scan(self, measure: Callable[[Batch], Tensor]) -> Tensor:
-        """Apply a function with `[..., B, T, agent]` results to all the data: `[..., row, agent]`."""
+        """Turn `[..., B, T, agent]` results into `[..., row, agent]` ones for all the data."""
         starts = torch.arange(0, self.data.rows, self.windows.length, device=self.device)
         size = max(1, SCAN_VALUES // (self.windows.length * len(self.agents)))
         parts = [measure(self.starting_at(part)).flatten(-3, -2) for part in starts.split(size)]

@@ -13,6 +13,7 @@ from marl_offline.data.spaces import Array
 from marl_offline.data.team import Team
 
 CLIP = 10.0  # standard deviations; a rare flag would otherwise swamp a layer
+LOOSE_BOUND = 20.0  # times the largest logged action
 
 
 class Affine(nn.Module):
@@ -86,9 +87,13 @@ class Scaling(nn.Module):
     def fit_inputs(self, data: Dataset, groups: list[int]) -> None:
         """Measure observations, state and action ranges. Agents of a group share statistics."""
         if self.team.action_kind == "continuous":
-            low, high = self.team.action_bounds()
-            if not np.isfinite(bounds := np.stack([low, high])).all():
-                low, high = np.where(np.isfinite(bounds), bounds, logged_range(data))
+            declared, logged = (
+                np.array(self.team.action_bounds(), float),
+                np.array(logged_range(data)),
+            )
+            # A bound far beyond any logged action, infinite or not, would squeeze them to a point.
+            reach = LOOSE_BOUND * (np.abs(logged).max(0) + (logged[0] == logged[1]))
+            low, high = np.where(np.abs(declared) > reach, logged, declared)
             self.action.set((low + high) / 2, np.maximum((high - low) / 2, 1e-12))
         if not self.standardise:
             return
@@ -99,7 +104,7 @@ class Scaling(nn.Module):
             pixels[:] = pixels.mean(-1, keepdims=True)
         self.observation.set(*_mean_and_deviation(sums))
         if data.state is not None:
-            known = data.present.any(1, keepdims=True)
+            known = data.present.max(1, keepdims=True)
             states = ((data.state[rows, None], known[rows]) for rows in data.chunks())
             self.state.set(*_mean_and_deviation(_sums(states)[:, 0]))
 

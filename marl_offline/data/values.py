@@ -70,7 +70,12 @@ def pack_masks(team: Team, observations: Mapping[str, Any], legal: Mapping[str, 
         if mask is None or isinstance(agent.action, Box):
             continue
         parts = [mask] if isinstance(mask, np.ndarray) else mask  # a tuple for MultiDiscrete
-        given = flat = np.concatenate(parts, axis=None).astype(bool)
+        values = np.concatenate(parts, axis=None)
+        given = flat = values.astype(bool)
+        if (values != given).any():
+            raise InputError(
+                f"The mask of {agent.name} should hold only 0 and 1, with 1 for legal."
+            )
         count = agent.action.width
         if agent.action.inferred:  # the true count may differ from the one seen in the data
             flat = np.pad(flat, (0, count))[:count]

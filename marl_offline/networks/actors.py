@@ -33,7 +33,7 @@ class Actor(Deployable):
             self.log_std = PerAgent(layout.weight_sets, layout.slots, -0.5)
 
     def forward(self, steps: Steps) -> Distribution:
-        outputs = self.network(steps)[0]
+        outputs = self.network(steps).squeeze(0)
         if self.layout.discrete:
             return Categorical(outputs, steps.legal)
         if self.layout.kind == "multi_discrete":

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from marl_offline.data.batch import Steps
 from marl_offline.maths.distributions import Draws, pick
+from marl_offline.networks.layers import first_member
 from marl_offline.networks.layout import Layout, Shape
 from marl_offline.networks.network import Network
 from marl_offline.networks.recipes import Deployable
@@ -43,7 +44,7 @@ class Value(nn.Module):
         self.network = Network(layout, shape, 1, ensemble=ensemble)
 
     def forward(self, steps: Steps) -> Tensor:
-        return self.network(steps)[..., 0]
+        return self.network(steps).squeeze(-1)
 
 
 class Critic(Deployable):
@@ -70,4 +71,9 @@ class Critic(Deployable):
             value = table[:, -1] if self.with_value else None
             return ActionValues(lambda actions: pick(table, actions), steps, value)
         value = None if self.value is None else self.value(steps)
-        return ActionValues(lambda a: self.network.head(features, a)[..., 0], steps, value)
+        return ActionValues(lambda a: self.network.head(features, a).squeeze(-1), steps, value)
+
+    def first(self, steps: Steps, actions: Tensor) -> Tensor:
+        """The first member's values, without the work of the others."""
+        with first_member(self):
+            return self(steps)(actions).squeeze(0)

@@ -5,6 +5,8 @@ they share weights; otherwise each agent has a lane. One batched product serves 
 """
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import pairwise
 
 import torch
@@ -32,6 +34,7 @@ class Stacked(nn.Module):
         return nn.Parameter(torch.full((*self.stack, *shape), float(value)))
 
     def by_lane(self, weights: Tensor) -> Tensor:
+        weights = weights if len(weights) == self.stack[0] else weights[: self.stack[0]]
         return weights if self.lanes == self.stack[1] else weights.index_select(1, self.set_of_lane)
 
     def pack(self, values: Tensor) -> Tensor:
@@ -44,6 +47,19 @@ class Stacked(nn.Module):
         if self.lanes == 1:
             return packed.reshape(len(packed), *axes, -1)
         return packed.reshape(len(packed), self.lanes, *axes[:-1], -1).movedim(1, -2)
+
+
+@contextmanager
+def first_member(network: nn.Module) -> Iterator[None]:
+    """Inside, an ensemble computes only its first member."""
+    stacks = {layer: layer.stack for layer in network.modules() if isinstance(layer, Stacked)}
+    try:
+        for layer, stack in stacks.items():
+            layer.stack = (1, stack[1])
+        yield
+    finally:
+        for layer, stack in stacks.items():
+            layer.stack = stack
 
 
 class PerAgent(Stacked):

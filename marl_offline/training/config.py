@@ -1,10 +1,11 @@
 """The settings of a run: those of its algorithm, and these."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from marl_offline.algorithms import Algorithm, AlgorithmConfig, find_algorithm, registered
 from marl_offline.data.formats import LoadOptions
@@ -14,16 +15,22 @@ from marl_offline.settings import Count, Natural, Seed
 from marl_offline.training.engines import EngineName
 
 
+def _device(name: str) -> str:
+    if not re.fullmatch(r"auto|cpu|cuda(:(0|[1-9]\d?))?", name):
+        raise ValueError("it should be auto, cpu, cuda or cuda:N")
+    return name
+
+
 class RunConfig(EnvOptions, LoadOptions):
     algo: str = "icq"
     """The algorithm's name."""
     seed: Seed = 0
     """Fixes the first weights, the batches and the evaluation episodes."""
-    device: str = Field("auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$")
+    device: Annotated[str, AfterValidator(_device)] = "auto"
     """`auto`, `cpu`, `cuda` or `cuda:N`."""
     engine: Literal["auto"] | EngineName = "auto"
     """How updates run. `eager` is plain PyTorch, for debugging; see the performance page."""
-    threads: Count | None = None
+    threads: Annotated[Count, Field(le=1024)] | None = None
     """CPU threads. By default PyTorch's count, but at most 4."""
     log_every: Count = 250
     """Updates between log points."""

@@ -35,7 +35,9 @@ class RunFolder:
     def locked(self) -> Iterator[None]:
         """Claim the folder, which must be empty or an earlier attempt at a run."""
         if self.path.exists() and not self._is_free_or_a_run():
-            raise InputError(f"{self.path} holds other files. Choose a new folder for the run.")
+            raise InputError(
+                f"{self.path} is a file, or holds other files. Choose a new folder for the run."
+            )
         self.path.mkdir(parents=True, exist_ok=True)
         lock = FileLock(self.path / LOCK)
         try:

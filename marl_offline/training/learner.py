@@ -1,6 +1,5 @@
 """An algorithm with its data, scaling and optimisers: everything that one update touches."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,6 +11,7 @@ from marl_offline.algorithms.base import Follower, Losses
 from marl_offline.algorithms.config import CriticConfig
 from marl_offline.data.batch import Batch
 from marl_offline.data.dataset import Dataset
+from marl_offline.data.formats import load_dataset
 from marl_offline.data.sampling import Sampler, Windows
 from marl_offline.data.scaling import Scaling
 from marl_offline.data.team import Sharing
@@ -19,6 +19,7 @@ from marl_offline.errors import InputError
 from marl_offline.networks.layout import Layout
 from marl_offline.policy import Policy
 from marl_offline.training.optimisers import Optimiser
+from marl_offline.training.schedule import cosine, phase_ends
 
 Work = tuple[tuple[Update, ...], tuple[Follower, ...]]
 
@@ -34,6 +35,7 @@ class Learner:
         device: str | torch.device = "cpu",
     ) -> None:
         refuse_other_actions(algorithm, data)
+        _refuse_missing_successors(config, data)
         self.config, self.device = config, torch.device(device)
         state_width = 0 if data.state is None else data.state.shape[1]
         self.layout = Layout(
@@ -43,20 +45,21 @@ class Learner:
         self.sampler = Sampler(data, self.scaling, _windows(data, config))
         self.algorithm = algorithm(config, self.layout, self.sampler).to(device)
         self.phases = self.algorithm.phases()
-        trained = {m for phase in self.phases for update in phase.updates for m in update.trains}
         self.names = {module: name for name, module in self.algorithm.named_modules()}
-        self.optimisers = {
-            module: Optimiser(module, config)
+        self.trained_in = {
+            module: phases
             for module in self.names
-            if module in trained and next(module.parameters(), None) is not None
+            if next(module.parameters(), None) is not None
+            and (phases := [i for i, phase in enumerate(self.phases) if phase.trains(module)])
         }
-        self.rate_factor = torch.ones((), device=device)
+        self.optimisers = {module: Optimiser(module, config) for module in self.trained_in}
+        self.plan(finished=[])
         self.step = 0
 
     @classmethod
-    def create(cls, algo: str, data: Dataset, device: str = "cpu", **options: Any) -> "Learner":
+    def create(cls, algo: str, data: Any, device: str = "cpu", **options: Any) -> "Learner":
         algorithm = find_algorithm(algo)
-        return cls(algorithm, algorithm.Config.parse(options), data, device)
+        return cls(algorithm, algorithm.Config.parse(options), load_dataset(data), device)
 
     @property
     def parameters(self) -> int:
@@ -67,21 +70,35 @@ class Learner:
         """A copy of the current policy, on the CPU."""
         return Policy(self.layout, self.scaling, self.algorithm.deployed(), origin or {})
 
+    def plan(self, finished: list[int]) -> None:
+        """Set the step at which each phase ends."""
+        self.ends = phase_ends([phase.share for phase in self.phases], self.config.steps, finished)
+
+    @torch.no_grad()
+    def prepare(self, phase: int) -> None:
+        """Do the work that comes before a phase's steps, if it has any."""
+        if prepare := self.phases[phase].prepare:
+            prepare()
+
     def update(self, batch: Batch, phase: int = -1) -> Losses:
         """Take one plain, eager step of a phase."""
         return self.apply(self.advance(phase), batch)
 
     def advance(self, phase: int) -> Work:
-        """Count a step, set its learning rate and return what is due in it."""
-        if self.config.schedule == "cosine":
-            progress = min(self.step / self.config.steps, 1)
-            self.rate_factor.fill_(0.5 + 0.5 * math.cos(math.pi * progress))
+        """Count a step, set its learning rates and return what is due in it."""
+        if self.config.schedule == "cosine":  # over the part of the run that trains each network
+            for module, phases in self.trained_in.items():
+                start = self.ends[phases[0] - 1] if phases[0] else 0
+                self.optimisers[module].factor.fill_(
+                    cosine(self.step, start, self.ends[phases[-1]])
+                )
         self.step += 1
         updates = self.phases[phase].updates
         followers = (
             follower
             for follower in self.algorithm.followers
-            if self.step % follower.every == 0 and any(follower.source in u.trains for u in updates)
+            if self.step % self.algorithm.config.target_every == 0
+            and self.phases[phase].trains(follower.source)
         )
         return tuple(u for u in updates if self.step % u.every == 0), tuple(followers)
 
@@ -96,7 +113,8 @@ class Learner:
             for follower in work[1]:
                 copies: list[Tensor] = [*follower.copy.parameters()]
                 if copies:
-                    torch._foreach_lerp_(copies, list(follower.source.parameters()), follower.rate)
+                    rate = self.algorithm.config.target_rate
+                    torch._foreach_lerp_(copies, list(follower.source.parameters()), rate)
         return metrics
 
     def _descend(self, loss: Tensor, rates: Sequence[tuple[nn.Module, float]]) -> None:
@@ -104,7 +122,7 @@ class Learner:
         gradients = iter(torch.autograd.grad(loss, weights, materialize_grads=True))
         for module, rate in rates:
             optimiser = self.optimisers[module]
-            optimiser.step([next(gradients) for _ in optimiser.weights], self.rate_factor * rate)
+            optimiser.step([next(gradients) for _ in optimiser.weights], rate)
 
     def state(self) -> dict[str, Tensor]:
         """Every tensor that an update can change, by reference."""
@@ -137,6 +155,19 @@ def refuse_other_actions(algorithm: type[Algorithm], data: Dataset) -> None:
         raise InputError(f"{algorithm.name} does not take {name} actions. {reason}".strip())
 
 
+def _refuse_missing_successors(config: AlgorithmConfig, data: Dataset) -> None:
+    """On its own reward, an agent that waits after most moves would have no values to learn."""
+    if config.reward == "team" or not isinstance(config, CriticConfig):
+        return
+    going_on = data.acted()[:-1] & ~data.terminals[:-1] & data.is_step[1:, None]
+    waits = (going_on & ~data.present[1:]).sum(0) > going_on.sum(0) / 2
+    if waits.any():
+        raise InputError(
+            f"{data.team.names[waits.argmax()]} is absent after most of its moves, so reward=own "
+            "gives it no TD targets. Train one side with team=NAME, or use reward=team."
+        )
+
+
 def _fit_scaling(data: Dataset, config: AlgorithmConfig, state_width: int) -> Scaling:
     scaling = Scaling(data.team, state_width, config.standardise)
     alike: Sharing = "independent" if config.sharing == "independent" else "grouped"
@@ -151,7 +182,7 @@ def _fit_scaling(data: Dataset, config: AlgorithmConfig, state_width: int) -> Sc
 def _windows(data: Dataset, config: AlgorithmConfig) -> Windows:
     discount = config.discount if isinstance(config, CriticConfig) else 1.0
     if discount == "auto":
-        discount = min(max(1 - 1 / int(data.lengths.max()), 0.9), 0.99)
+        discount = min(max(1 - 2.5 / int(data.lengths.max()), 0.9), 0.99)
     return Windows(
         count=config.window_count(),
         length=config.window_length(),

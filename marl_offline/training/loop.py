@@ -2,7 +2,6 @@
 
 from bisect import bisect_right
 from functools import partial
-from itertools import accumulate
 
 import torch
 from torch import Tensor
@@ -13,20 +12,9 @@ from marl_offline.training.learner import Learner, Work
 MAX_METRICS = 64
 
 
-def phase_ends(shares: list[float], steps: int, finished: list[int]) -> list[int]:
-    """The step at which each phase ends. Phases that are `finished` keep theirs."""
-    start, rest = (finished[-1] if finished else 0), shares[len(finished) :]
-    ends = (
-        start + round((steps - start) * reached / sum(rest)) for reached in accumulate(rest[:-1])
-    )
-    return [*finished, *(min(end, steps - 1) for end in ends), steps]
-
-
 class Loop:
     def __init__(self, learner: Learner, engine: EngineName) -> None:
         self.learner, self.engine = learner, engine
-        self.shares = [phase.share for phase in learner.phases]
-        self.ends = phase_ends(self.shares, learner.config.steps, [])
         self.prepared = 0  # phases whose preparation has run
         self.steps: dict[Work, Step] = {}
         # Sums and counts stay on the device between log points.
@@ -35,20 +23,16 @@ class Loop:
 
     def resume(self, step: int, ends: list[int], prepared: int) -> None:
         """Go on from a checkpoint. If `steps` grew, the unfinished phases share the rest."""
-        self.learner.step, self.prepared, self.ends = step, prepared, ends
+        self.learner.step, self.learner.ends, self.prepared = step, ends, prepared
         if self.learner.config.steps != ends[-1]:
-            self.ends = phase_ends(
-                self.shares, self.learner.config.steps, ends[: max(prepared - 1, 0)]
-            )
+            self.learner.plan(finished=ends[: max(prepared - 1, 0)])
 
     def run_until(self, stop: int) -> None:
         learner = self.learner
         while learner.step < stop:
-            phase = bisect_right(self.ends, learner.step)
+            phase = bisect_right(learner.ends, learner.step)
             while self.prepared <= phase:
-                if prepare := learner.phases[self.prepared].prepare:
-                    with torch.no_grad():
-                        prepare()
+                learner.prepare(self.prepared)
                 self.prepared += 1
             work = learner.advance(phase)
             if work not in self.steps:

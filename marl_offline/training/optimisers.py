@@ -17,6 +17,7 @@ class Optimiser:
         self.means = [torch.zeros_like(weight) for weight in self.weights]
         self.squares = [torch.zeros_like(weight) for weight in self.weights]
         self.count = self.weights[0].new_zeros(())
+        self.factor = self.weights[0].new_ones(())  # on the learning rate, set by the schedule
 
     def state(self) -> dict[str, Tensor]:
         moments = {"mean": self.means, "square": self.squares}
@@ -24,7 +25,8 @@ class Optimiser:
         return named | {"count": self.count}
 
     @torch.no_grad()
-    def step(self, gradients: Sequence[Tensor], rate: Tensor) -> None:
+    def step(self, gradients: Sequence[Tensor], full_rate: float) -> None:
+        rate = self.factor * full_rate
         gradients = [gradient.contiguous() for gradient in gradients]
         if self.config.max_gradient_norm:
             gradients = clip_by_weight_set(gradients, self.config.max_gradient_norm)

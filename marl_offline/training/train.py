@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from marl_offline.data.dataset import Dataset
-from marl_offline.errors import InputError
+from marl_offline.errors import InputError, TrainingError
 from marl_offline.files import PathLike
 from marl_offline.policy import Policy
 from marl_offline.rollout.environments import Environment
@@ -49,7 +49,9 @@ def train(config: PathLike | None = None, **overrides: Any) -> Run:
     settings = {"data": _recorded(source), "env": env if isinstance(env, str) else None}
     settings |= parsed.values()
     _resolve_machine(settings)
-    folder = None if out is None else RunFolder(Path(str(out)).expanduser())
+    if not isinstance(out, str | os.PathLike | None):
+        raise InputError(f"'out' should be the path of a folder, not {out!r}. In YAML, quote it.")
+    folder = None if out is None else RunFolder(Path(os.path.expanduser(out)))  # noqa: PTH111
 
     with ExitStack() as stack:
         data, environment = stack.enter_context(prepared(source, parsed.run, env))
@@ -80,7 +82,7 @@ def _run(
     if folder and checkpoint:
         settings = folder.continued_settings(settings, data.fingerprint, checkpoint[0])
     settings = settings | _resolve_machine(settings)
-    with _isolated(settings):
+    with _isolated(settings), _memory_explained():
         learner = Learner(config.algorithm, config.learning, data, settings["device"])
         trainer = Trainer(learner, settings, environment, folder)
         if checkpoint:
@@ -119,3 +121,16 @@ def _isolated(settings: dict[str, Any]) -> Iterator[None]:
                 torch.cuda.manual_seed(settings["seed"])
         with cpu_threads(settings["threads"]):
             yield
+
+
+@contextmanager
+def _memory_explained() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:  # PyTorch has no class for a failed allocation on the CPU
+        if not (isinstance(error, torch.OutOfMemoryError) or "allocate memory" in str(error)):
+            raise
+        raise TrainingError(
+            "Out of memory. Lower batch_size, window or hidden. A GPU holds the whole dataset, "
+            "so use device=cpu for a larger one."
+        ) from error

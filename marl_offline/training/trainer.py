@@ -12,6 +12,7 @@ from marl_offline.rollout.evaluation import score
 from marl_offline.tensorfile import Tensors
 from marl_offline.training.board import Board
 from marl_offline.training.folder import RunFolder
+from marl_offline.training.interrupts import held_interrupt
 from marl_offline.training.learner import Learner
 from marl_offline.training.loop import Loop
 
@@ -33,7 +34,8 @@ class Trainer:
         self.history: list[dict[str, float]] = []
         self.evaluation: dict[str, Any] | None = None
         self.resumed_from = self.saved_at = 0
-        self.seconds = 0.0
+        self.seconds = 0.0  # spent on updates
+        self.board: Board | None = None
 
     def policy(self) -> Policy:
         origin = {
@@ -61,51 +63,67 @@ class Trainer:
         self.loop.resume(header["step"], header["phase_ends"], header["prepared"])
         self.loop.totals.copy_(tensors["totals"])
         self.loop.metrics, self.history = header["metrics"], header["history"]
-        self.evaluation = header["evaluation"]
+        self.evaluation, self.seconds = header["evaluation"], header["seconds"]
         self.resumed_from = self.saved_at = header["step"]
 
     def run(self) -> None:
-        learner, settings, board = self.learner, self.settings, None
+        learner, settings = self.learner, self.settings
         if self.folder:
             self._write_checkpoint()  # first, since it marks the folder as a run's
             self.folder.write_setup(settings)
-            board = Board(self.folder.path / "tensorboard", self.history)
+            self.board = Board(self.folder.path / "tensorboard", self.history)
         periods = [settings[key] for key in ("log_every", "checkpoint_every", "eval_every")]
-        started, note = time.perf_counter(), ""
+        self._evaluate_if_due()  # an evaluation may have been cut short
         with progress_bar(settings["algo"], settings["steps"]) as show:
             while learner.step < settings["steps"]:
                 stops = ((learner.step // n + 1) * n for n in (*periods, PROGRESS_EVERY) if n)
-                self.loop.run_until(min(*stops, settings["steps"]))
-                last = learner.step == settings["steps"]
-                log, save, evaluate = (last or (n and learner.step % n == 0) for n in periods)
-                if log or save or evaluate:
-                    self._require_finite(weights_too=save or evaluate)
-                if row := self._measure(log, evaluate):
-                    self.history.append({"step": learner.step} | row)
-                    note = " ".join(f"{k} {v:.3g}" for k, v in list(row.items())[:2])
-                    if board:
-                        board.add(self.history[-1])
-                if save and self.folder:
-                    self._write_checkpoint()
-                    self.folder.write_progress(self.policy(), self.history)
-                show(learner.step, note)
-        self.seconds = time.perf_counter() - started
-        if self.evaluation and self.evaluation["episodes"] != settings["eval_episodes"]:
-            self._measure(log=False, evaluate=True)
+                self._train_until(min(*stops, settings["steps"]))
+                self._evaluate_if_due()
+                latest = list(self.history[-1].items())[1:3] if self.history else []
+                show(learner.step, " ".join(f"{name} {value:.3g}" for name, value in latest))
+        self._save()
         if self.folder:
-            self.folder.write_progress(self.policy(), self.history)
             self.folder.write_result(self.result())
 
-    def _measure(self, log: bool, evaluate: bool) -> dict[str, float]:
-        row = {}
-        if log:
-            row = self.loop.means()
-            self.loop.totals.zero_()
-        if evaluate and self.environment:
-            episodes, seed = self.settings["eval_episodes"], self.settings["seed"]
-            self.evaluation = score(self.policy(), self.environment, episodes, seed)
-            row["mean_return"] = self.evaluation["mean_return"]
-        return row
+    def _due(self, period: str) -> bool:
+        step, every = self.learner.step, self.settings[period]
+        return step == self.settings["steps"] or bool(step and every and step % every == 0)
+
+    def _train_until(self, stop: int) -> None:
+        """Ctrl-C waits for the stop, where the state is whole and can be saved."""
+        with held_interrupt() as interrupted:
+            started = time.perf_counter()
+            self.loop.run_until(stop)
+            # An evaluation can fail, so the training before it is saved first.
+            save = bool(interrupted) or self._due("checkpoint_every") or self._due("eval_every")
+            if save or self._due("log_every"):
+                self._require_finite(weights_too=save)
+            if self._due("log_every"):
+                self._log(self.loop.means())
+                self.loop.totals.zero_()
+            self.seconds += time.perf_counter() - started
+            if save:
+                self._save()
+
+    def _evaluate_if_due(self) -> None:
+        step, episodes = self.learner.step, self.settings["eval_episodes"]
+        done = self.evaluation and (self.evaluation["step"], self.evaluation["episodes"])
+        if self.environment and self._due("eval_every") and done != (step, episodes):
+            scores = score(self.policy(), self.environment, episodes, self.settings["seed"])
+            self.evaluation = scores | {"step": step}
+            self._log({"mean_return": scores["mean_return"]})
+
+    def _log(self, values: dict[str, float]) -> None:
+        row = {"step": self.learner.step} | values
+        same_step = self.history and self.history[-1]["step"] == row["step"]
+        self.history.append(self.history.pop() | row if same_step else row)
+        if self.board:
+            self.board.add(row)
+
+    def _save(self) -> None:
+        if self.folder:
+            self._write_checkpoint()
+            self.folder.write_progress(self.policy(), self.history)
 
     def _require_finite(self, weights_too: bool) -> None:
         bad = [name for name, mean in self.loop.means().items() if not math.isfinite(mean)]
@@ -115,7 +133,7 @@ class Trainer:
             kept = f" The checkpoint of step {self.saved_at} is kept." if self.folder else ""
             raise TrainingError(
                 f"Training stopped at step {self.learner.step}, because {bad[0]} is not finite."
-                f"{kept} Try a lower learning_rate, or set max_gradient_norm."
+                f"{kept} In a new run, try a lower learning_rate or set max_gradient_norm."
             )
 
     def _write_checkpoint(self) -> None:
@@ -124,11 +142,12 @@ class Trainer:
             "settings": self.settings,
             "fingerprint": self.data.fingerprint,
             "step": self.learner.step,
-            "phase_ends": self.loop.ends,
+            "phase_ends": self.learner.ends,
             "prepared": self.loop.prepared,
             "metrics": self.loop.metrics,
             "history": self.history,
             "evaluation": self.evaluation,
+            "seconds": self.seconds,
         }
         self.folder.write_checkpoint(header, self.learner.snapshot() | {"totals": self.loop.totals})
         self.saved_at = self.learner.step

@@ -51,6 +51,14 @@ def test_cloning_returns_actions_in_their_own_range(action):
     assert policy.act({"agent_0": [1]})[0]["agent_0"] == pytest.approx([action], abs=1)
 
 
+@pytest.mark.parametrize("bound", [1e3, 3.4e38, math.inf])
+def test_loose_action_bounds_cost_no_precision(bound):
+    space = Box(shape=(1,), low=(-bound,), high=(bound,))
+    data = episodes_of([([(s, 0.5 - s, 0)], 0) for s in (0, 1)], space, 2)
+    policy = mo.train(algo="bc", data=data, steps=200, hidden=[8], learning_rate=0.02).policy
+    assert policy.act({"agent_0": [1, 0]})[0]["agent_0"] == pytest.approx([0.5], abs=0.02)
+
+
 def test_top_percent_cloning_keeps_the_best_whole_episodes():
     policy = policy_of(trained("bc", bandit([1] * 10, np.arange(1, 11)), top=0.25))
     np.testing.assert_allclose(policy, [0] * 8 + [0.5, 0.5], atol=0.04)
@@ -129,7 +137,7 @@ def test_bail_envelope_reaches_its_optimum():
 def test_bail_clones_the_best_action_of_each_state(selection):
     pulls = [([(s, a, 1 + a + 10 * s)], s) for s in (0, 1) for a in (0, 0, 0, 1)] * 10
     data = episodes_of(pulls, Discrete(n=2), 2)
-    bail = trained("bail", data, selection=selection, decay=0, steps=1000)
+    bail = trained("bail", data, selection=selection, top=0.25, decay=0, steps=1000)
     batch = whole(bail)
     assert torch.equal(batch.lookup(bail.kept), batch.valid * batch.now.actions)
     assert (bail.actor(batch.now).mode == 1).all()

@@ -128,7 +128,7 @@ def test_optimisers_match_pytorch(name, kind):
     for _ in range(4):
         for copy in copies:
             copy.grad = torch.randn_like(copy)
-        ours.step([copy.grad for copy in copies], torch.tensor(0.1))
+        ours.step([copy.grad for copy in copies], 0.1)
         reference.step()
     torch.testing.assert_close(ours.weights, copies)
 

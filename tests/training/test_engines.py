@@ -57,11 +57,32 @@ def test_a_tape_drops_repeats_and_dead_work_but_respects_writes():
 
 
 @pytest.mark.parametrize(
-    "read", [lambda x: x.sum().item(), lambda x: x[x > 0], lambda x: bool(x[0])]
+    "read",
+    [lambda x: x.sum().item(), lambda x: x[x > 0], lambda x: bool(x[0]), lambda x: x.tolist()],
 )
 def test_a_value_read_on_the_host_is_refused(read):
     with pytest.raises(mo.TrainingError, match="reads a tensor's value on the host"):
         record(lambda: read(torch.ones(2)))
+
+
+def test_a_fresh_constant_starts_anew_in_every_step():
+    seen = torch.zeros(())
+    run = replay(simplify(record(lambda: seen.copy_(torch.tensor(0.0).add_(1)))), fused=False)
+    run(), run()
+    assert seen == 1
+
+
+def test_a_buffer_that_is_replaced_is_refused(monkeypatch):
+    learner = learner_for("marwil", awkward("discrete"))
+    marwil, actor = learner.algorithm, learner.algorithm.actor.forward
+
+    def replacing(steps):
+        marwil.squared_scale = marwil.squared_scale + 1
+        return actor(steps)
+
+    monkeypatch.setattr(marwil.actor, "forward", replacing)
+    with pytest.raises(mo.TrainingError, match=r"replaces algorithm\.squared_scale"):
+        fit(learner)
 
 
 def test_an_engine_for_another_device_is_refused():

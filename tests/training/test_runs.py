@@ -18,7 +18,7 @@ from toys import awkward
 import marl_offline as mo
 from marl_offline.algorithms.bc import BC
 from marl_offline.training.folder import LOCK, RunFolder
-from marl_offline.training.loop import phase_ends
+from marl_offline.training.schedule import phase_ends
 
 SMALL = {"algo": "bc", "hidden": [8], "steps": 10, "batch_size": 8}
 
@@ -113,6 +113,16 @@ def test_more_steps_repeat_no_finished_phase(data, tmp_path):
     assert "behaviour_loss" not in after.history[-1]
 
 
+def test_a_learning_rate_falls_over_the_phases_of_its_own_network(data):
+    learner = mo.Learner.create("emaq", data, steps=8, pretraining=0.5)
+    factors = []
+    for step in range(8):
+        network = learner.algorithm.q.online if step >= 4 else learner.algorithm.behaviour
+        learner.advance(step // 4)
+        factors.append(learner.optimisers[network].factor.item())
+    assert factors == pytest.approx([1, 0.854, 0.5, 0.146] * 2, abs=1e-3)
+
+
 def test_phases_share_the_steps_and_the_last_always_gets_one():
     assert phase_ends([0.2, 0.3, 0.5], 100, []) == [20, 50, 100]
     assert phase_ends([0.2, 0.3, 0.5], 100, [4]) == [4, 40, 100]
@@ -187,6 +197,39 @@ def test_a_non_finite_loss_stops_the_run_and_spares_the_checkpoint(data, tmp_pat
         mo.train(**SMALL, data=data, checkpoint_every=4, out=tmp_path)
     assert all(tensor.isfinite().all() for tensor in saved(tmp_path).values())
     assert mo.load_policy(tmp_path).origin["step"] == 4
+
+
+def test_a_failing_evaluation_loses_no_training(data, tmp_path, monkeypatch):
+    settings = SMALL | {"data": data, "env": "spread", "eval_episodes": 2, "out": tmp_path}
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr("marl_offline_envs.spread.Spread.step", lambda *_: 1 / 0)
+        mo.train(**settings)
+    assert mo.load_policy(tmp_path).origin["step"] == 10
+    result = mo.train(**settings).result
+    assert (result["resumed_from"], result["evaluation"]["step"]) == (10, 10)
+
+
+def test_ctrl_c_saves_the_work_done(data, tmp_path, monkeypatch):
+    calls, losses = iter(range(999)), BC.losses
+
+    def interrupting(algorithm, batch):
+        if next(calls) == 2:
+            signal.raise_signal(signal.SIGINT)
+        return losses(algorithm, batch)
+
+    monkeypatch.setattr(BC, "losses", interrupting)
+    with pytest.raises(KeyboardInterrupt):
+        mo.train(**SMALL, data=data, log_every=4, out=tmp_path)
+    resumed = mo.train(**SMALL, data=data, log_every=4, out=tmp_path)
+    assert resumed.result["resumed_from"] == 4
+    assert same_weights(resumed, mo.train(**SMALL, data=data))
+
+
+def test_own_rewards_are_refused_where_agents_take_turns(data):
+    turns = replace(data, present=np.arange(data.rows)[:, None] % 3 == np.arange(3))
+    with pytest.raises(mo.InputError, match="agent_0 is absent after most of its moves"):
+        mo.train(data=turns, reward="own", steps=1)
+    assert mo.train(data=turns, steps=1).history[-1]["critic_loss"] > 0
 
 
 def test_bad_data_or_another_environment_is_refused_before_a_folder_is_made(data, tmp_path):

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from marl_offline.algorithms.config import ReturnsConfig
-from marl_offline.maths.distributions import Distribution, Draws, Gaussian
+from marl_offline.maths.distributions import Categorical, Distribution, Draws, Gaussian
 from marl_offline.maths.masked import agent_mean
 from marl_offline.settings import Count, NonNegative, Positive, Share
 
@@ -14,16 +14,18 @@ class TD3Config(ReturnsConfig):
     """The deviation of the noise on continuous target actions."""
     noise_clip: NonNegative = 0.5
     """The bound on that noise."""
-    actor_every: Count = 2
-    """Critic updates for each update of the actor."""
+    actor_every: Count | None = None
+    """Critic updates for each update of the actor: 2 for continuous actions, 1 for discrete."""
     target_every: Count = 2
-    target_rate: Share = 0.02
+    target_rate: Share = 0.04
 
 
 def smoothed(policy: Distribution, clip: float) -> Draws:
-    """A continuous policy's action with clipped noise, or all of a discrete one's."""
-    if not isinstance(policy, Gaussian):
-        return policy.draws()
+    """A continuous policy's action with clipped noise, or a discrete one's likeliest."""
+    if isinstance(policy, Categorical):
+        zeros = torch.zeros_like(policy.log_probs[:1])
+        return Draws(policy.mode[None], zeros, zeros)
+    assert isinstance(policy, Gaussian)
     noise = (policy.raw_sample(1) - policy.mean).clamp(-clip, clip)
     return Draws.single(policy.bounded(policy.mean + noise)[0])
 

@@ -5,6 +5,7 @@ from typing import Literal
 
 import torch
 
+from marl_offline.errors import TrainingError
 from marl_offline.training.engines.replay import replay
 from marl_offline.training.engines.simplify import simplify
 from marl_offline.training.engines.tape import record
@@ -30,11 +31,17 @@ def accelerate(step: Step, engine: EngineName, learner: Learner) -> Step:
     """A faster `step`. Its trial runs leave the learner as it was, so resuming stays exact."""
     if engine == "eager":
         return step
-    before = learner.snapshot()
+    before, tensors = learner.snapshot(), learner.state()
     if engine == "cuda_graph":
         fast = _capture(step, learner.device)
     else:
         fast = replay(simplify(record(step)), fused=engine == "fused")
+    for name, tensor in learner.state().items():
+        if name not in tensors or tensor.data_ptr() != tensors[name].data_ptr():
+            raise TrainingError(
+                f"The update replaces {name}, so it cannot be replayed. Change it in place, as "
+                "with copy_(), or use engine=eager."
+            )
     learner.restore(before)
     return fast
 

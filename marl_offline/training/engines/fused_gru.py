@@ -1,8 +1,10 @@
 """The GRU's two step operators as single loops, compiled by Numba and cached on disk.
 
-They mirror `_step` and `_step_back` in `networks/gru.py`, on contiguous float32 arrays.
+They mirror `_step` and `_step_back` in `networks/gru.py`, on contiguous float32 arrays. Loops
+are short and index whole arrays, because long ones do not vectorise and slices cost a lock.
 """
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -10,11 +12,17 @@ from numba import njit
 
 from marl_offline.data.spaces import Array
 
-compiled = njit(cache=True, fastmath={"contract"}, error_model="numpy")
 ONE, TWO = np.float32(1), np.float32(2)
 LOG_2 = np.float32(np.log(2))
 LIMIT = np.float32(80)
 TAYLOR = tuple(np.float32(1 / factorial) for factorial in (720, 120, 24, 6, 2, 1, 1))
+
+
+def compiled(function: Any) -> Any:
+    kernel = njit(function, fastmath={"contract"}, error_model="numpy")
+    with suppress(RuntimeError):  # a read-only installation without a home has no place for it
+        kernel.enable_caching()
+    return kernel
 
 
 @njit(inline="always")
@@ -34,27 +42,32 @@ def gru_step(
     earlier: Array, states: Array, saved: Array,
 ) -> None:  # fmt: skip
     members, length, rows, width = states.shape
-    inputs = inputs.reshape(members, length, rows, 3, width)
-    product, bias = product.reshape(members, rows, 3, width), bias.reshape(members, 3, width)
-    saved = saved.reshape(members, length, rows, 4, width)
+    x, p, b = (
+        inputs.reshape(-1, 3, width),
+        product.reshape(-1, 3, width),
+        bias.reshape(-1, 3, width),
+    )
+    before, after = earlier.reshape(-1, width), states.reshape(-1, width)
+    gates = saved.reshape(-1, 4, width)
     for m in range(members):
         for row in range(rows):
-            x, p, b, out = inputs[m, t, row], product[m, row], bias[m], saved[m, t, row]
-            before, after, held = earlier[m, t, row], states[m, t, row], hold[m, t, row, 0]
+            i, k, held = (m * length + t) * rows + row, m * rows + row, hold[m, t, row, 0]
             for j in range(width):
-                out[0, j] = _sigmoid(x[0, j] + p[0, j] + b[0, j])
+                gates[i, 0, j] = _sigmoid(x[i, 0, j] + p[k, 0, j] + b[m, 0, j])
             for j in range(width):
-                out[1, j] = _sigmoid(x[1, j] + p[1, j] + b[1, j] + held)
+                gates[i, 1, j] = _sigmoid(x[i, 1, j] + p[k, 1, j] + b[m, 1, j] + held)
             for j in range(width):
-                out[2, j] = out[0, j] * (p[2, j] + b[2, j])
+                gates[i, 2, j] = gates[i, 0, j] * (p[k, 2, j] + b[m, 2, j])
             for j in range(width):
-                out[3, j] = TWO * _sigmoid(TWO * (x[2, j] + out[2, j])) - ONE
+                gates[i, 3, j] = TWO * _sigmoid(TWO * (x[i, 2, j] + gates[i, 2, j])) - ONE
             for j in range(width):
-                after[j] = before[j] + (ONE - out[1, j]) * (out[3, j] - before[j])
+                after[i, j] = before[i, j] + (ONE - gates[i, 1, j]) * (
+                    gates[i, 3, j] - before[i, j]
+                )
             if t + 1 < length:
-                following, kept = earlier[m, t + 1, row], keep[m, t + 1, row, 0]
+                kept = keep[m, t + 1, row, 0]
                 for j in range(width):
-                    following[j] = after[j] * kept
+                    before[i + rows, j] = after[i, j] * kept
 
 
 @compiled
@@ -63,26 +76,25 @@ def gru_step_back(
     carried: Array, grad_products: Array, grad_inputs: Array,
 ) -> None:  # fmt: skip
     members, length, rows, width = earlier.shape
-    saved = saved.reshape(members, length, rows, 4, width)
-    grad_products = grad_products.reshape(members, length, rows, 3, width)
-    grad_inputs = grad_inputs.reshape(members, length, rows, 3, width)
+    gates, before = saved.reshape(-1, 4, width), earlier.reshape(-1, width)
+    direct, grad = grad_states.reshape(-1, width), carried.reshape(-1, width)
+    to_p, to_x = grad_products.reshape(-1, 3, width), grad_inputs.reshape(-1, 3, width)
     for m in range(members):
         for row in range(rows):
-            gates, grad = saved[m, t, row], carried[m, row]
-            to_product, to_input = grad_products[m, t, row], grad_inputs[m, t, row]
-            direct, before = grad_states[m, t, row], earlier[m, t, row]
+            i, k = (m * length + t) * rows + row, m * rows + row
             kept = keep[m, t + 1, row, 0] if t + 1 < length else np.float32(0)
             for j in range(width):
-                grad[j] = direct[j] + grad[j] * kept
+                grad[k, j] = direct[i, j] + grad[k, j] * kept
             for j in range(width):
-                to_input[2, j] = grad[j] * (ONE - gates[1, j]) * (ONE - gates[3, j] * gates[3, j])
+                candidate = gates[i, 3, j]
+                to_x[i, 2, j] = grad[k, j] * (ONE - gates[i, 1, j]) * (ONE - candidate * candidate)
             for j in range(width):
-                grad[j] *= gates[1, j]
+                grad[k, j] *= gates[i, 1, j]
             for j in range(width):
-                slope = grad[j] * (ONE - gates[1, j]) * (before[j] - gates[3, j])
-                to_input[1, j] = to_product[1, j] = slope
+                slope = grad[k, j] * (ONE - gates[i, 1, j]) * (before[i, j] - gates[i, 3, j])
+                to_x[i, 1, j] = to_p[i, 1, j] = slope
             for j in range(width):
-                slope = to_input[2, j] * gates[2, j] * (ONE - gates[0, j])
-                to_input[0, j] = to_product[0, j] = slope
+                slope = to_x[i, 2, j] * gates[i, 2, j] * (ONE - gates[i, 0, j])
+                to_x[i, 0, j] = to_p[i, 0, j] = slope
             for j in range(width):
-                to_product[2, j] = to_input[2, j] * gates[0, j]
+                to_p[i, 2, j] = to_x[i, 2, j] * gates[i, 0, j]

@@ -42,8 +42,8 @@ def bind(
         return [partial(out.copy_, args[0])]
     if operator is aten.relu.default:
         return [partial(torch.clamp_min, args[0], 0, out=out)]
-    if operator in (aten.bmm.default, aten.baddbmm.default) and not kwargs:
-        return _products(out, args[-2], args[-1], args[0] if len(args) == 3 else None)
+    if operator in (aten.bmm.default, aten.baddbmm.default) and kwargs.keys() <= {"relu"}:
+        return _products(out, args[-2], args[-1], args[0] if len(args) == 3 else None, **kwargs)
     if operator is aten.tanh.default and prefers_onednn():  # MKL's tanh is as slow as its products
         two, minus_one = torch.tensor(2.0), torch.tensor(-1.0)
         doubled = partial(torch.mul, args[0], two, out=out)
@@ -86,33 +86,35 @@ def _call_and_copy(kernel: Kernel, results: list[Tensor | None]) -> None:
             result.copy_(value)
 
 
-def _products(out: Tensor, left: Tensor, right: Tensor, bias: Tensor | None) -> list[Kernel]:
+def _products(
+    out: Tensor, left: Tensor, right: Tensor, bias: Tensor | None, relu: bool = False
+) -> list[Kernel]:
     """Kernels for `out = left @ right + bias` on stacks of matrices."""
     count, rows, columns = out.shape
-    inner = left.shape[-1]
-    work = rows * inner * max(columns, NARROW)
-    large = work >= ONEDNN_LEAST_WORK and min(rows, inner, columns) > 1
-    if (
-        prefers_onednn()
-        and large
-        and out.dtype == torch.float32
-        and (bias is None or bias.shape == (count, 1, columns))
-    ):
+    vector = min(rows, left.shape[-1], columns) == 1
+    large = rows * left.shape[-1] * max(columns, NARROW) >= ONEDNN_LEAST_WORK
+    plain = out.dtype == torch.float32 and (bias is None or bias.shape == (count, 1, columns))
+    if large and plain and not vector and prefers_onednn():
+        biases = [None] * count if bias is None else bias[:, 0]
         return [
-            _onednn_product(out[i], left[i], right[i], None if bias is None else bias[i, 0])
-            for i in range(count)
+            _onednn_product(*parts, relu) for parts in zip(out, left, right, biases, strict=True)
         ]
+    kernels: list[Kernel]
     if bias is None:
-        return [partial(torch.bmm, left, right, out=out)]
-    return [partial(torch.baddbmm, bias, left, right, out=out)]
+        kernels = [partial(torch.bmm, left, right, out=out)]
+    else:
+        kernels = [partial(torch.baddbmm, bias, left, right, out=out)]
+    return kernels + [out.relu_] * relu
 
 
-def _onednn_product(out: Tensor, left: Tensor, right: Tensor, bias: Tensor | None) -> Kernel:
-    linear = torch.ops.mkldnn._linear_pointwise.default._op
+def _onednn_product(
+    out: Tensor, left: Tensor, right: Tensor, bias: Tensor | None, relu: bool
+) -> Kernel:
+    linear, activation = torch.ops.mkldnn._linear_pointwise.default._op, "relu" if relu else "none"
     # oneDNN copies a transposed left factor, so a weight gradient puts its smaller one there.
     if bias is None and not left.is_contiguous() and right.numel() < left.numel() // 2:
         out, left, right = out.T, right.T, left.T
     weight = right.T
     if weight.is_contiguous() or right.is_contiguous():
-        return lambda: out.copy_(linear(left, weight, bias, "none", [], ""))
-    return lambda: out.copy_(linear(left, weight.contiguous(), bias, "none", [], ""))
+        return lambda: out.copy_(linear(left, weight, bias, activation, [], ""))
+    return lambda: out.copy_(linear(left, weight.contiguous(), bias, activation, [], ""))

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.multiprocessing.reductions import StorageWeakRef
+from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from marl_offline.errors import TrainingError
@@ -89,6 +90,8 @@ class _Recorder(TorchDispatchMode):
         self, operator: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         _refuse_host_read(operator, args)
+        if operator is aten.lift_fresh.default:  # `torch.tensor(...)` starts anew in every step
+            operator = aten.clone.default
         view_args, view_kwargs = substitute((args, kwargs or {}), Tensor, self._view)
         call = Call(operator, view_args, view_kwargs, results=[])
         result = operator(*args, **kwargs or {})
@@ -116,14 +119,29 @@ def _refuse_host_read(operator: Any, args: Any) -> None:
             {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape} & {*operator.tags}
         )
     if depends:
-        raise TrainingError(
-            f"The update reads a tensor's value on the host ({operator}), so it cannot be "
-            "replayed. Use masks in place of .item(), `if` or boolean indexing, or engine=eager."
-        )
+        raise _host_read(str(operator))
+
+
+def _host_read(how: str) -> TrainingError:
+    return TrainingError(
+        f"The update reads a tensor's value on the host ({how}), so it cannot be replayed. "
+        "Use masks in place of .item(), `if` or boolean indexing, or engine=eager."
+    )
+
+
+class _HostReadGuard(TorchFunctionMode):
+    """Catches the reads that go around the dispatcher."""
+
+    def __torch_function__(
+        self, function: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        if function in (Tensor.tolist, Tensor.numpy, Tensor.__array__):
+            raise _host_read(function.__name__)
+        return function(*args, **kwargs or {})
 
 
 def record(step: Callable[[], None]) -> list[Call]:
     """Run `step` once, and return its calls."""
-    with _Recorder() as recorder:
+    with _Recorder() as recorder, _HostReadGuard():
         step()
     return recorder.calls

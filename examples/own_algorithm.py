@@ -1,0 +1,54 @@
+"""Adds an algorithm from outside the package, and runs it in every sharing mode.
+
+It is critic-regularised regression (Wang et al., 2020): clone only the logged actions that the
+critic rates above the policy's average.
+"""
+
+import argparse
+
+import torch
+
+import marl_offline as mo
+from marl_offline.algorithms import Algorithm, Phase, Update
+from marl_offline.algorithms.config import ReturnsConfig
+from marl_offline.algorithms.parts.cloning import cloning_loss
+from marl_offline.algorithms.parts.q_learning import QLearning
+from marl_offline.networks.actors import Actor
+
+
+class CRRConfig(ReturnsConfig):
+    margin: float = 0.0
+    """How far above the average an action must be."""
+
+
+class CRR(Algorithm):
+    name = "crr"
+    Config = CRRConfig
+
+    def build(self):
+        self.actor = Actor(self.layout, self.config.shape())
+        self.q = QLearning(self, ensemble=2)
+
+    def phases(self):
+        return [
+            Phase([Update(self.losses, {self.actor: self.config.learning_rate} | self.q.rates)])
+        ]
+
+    def losses(self, batch):
+        policy, values = self.actor(batch.now), self.q.online(batch.now)
+        with torch.no_grad():
+            next_policy, next_values = self.actor(batch.next), self.q.target(batch.next)
+            next_value = next_values.expected(next_policy.draws(4))
+            better = values.logged.amin(0) > values.expected(policy.draws(4)) + self.config.margin
+        losses = self.q.losses(batch, values, next_value, next_values, next_policy)
+        return losses | {"actor_loss": cloning_loss(policy, batch, better)}
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--steps", type=int, default=3000)
+    steps = parser.parse_args().steps
+    data = mo.collect("spread", "medium", episodes=2000)
+    for sharing in ("shared", "grouped", "independent"):
+        run = mo.train(algo="crr", data=data, env="spread", sharing=sharing, steps=steps)
+        print(f"{sharing}: {run.result['evaluation']['mean_return']:.2f}")

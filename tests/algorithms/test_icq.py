@@ -1,0 +1,163 @@
+"""ICQ against its closed forms."""
+
+import itertools
+
+import numpy as np
+import pytest
+import torch
+from toys import (
+    at_row,
+    awkward,
+    bandit,
+    episodes_of,
+    first,
+    learner_for,
+    normalised,
+    trained,
+    whole,
+)
+
+import marl_offline as mo
+from marl_offline.data.building import build_dataset
+from marl_offline.data.dataset import Ending
+from marl_offline.data.spaces import Box, Discrete
+from marl_offline.data.team import Team
+from marl_offline.maths.distributions import choices
+
+MU, REWARDS = np.array([0.6, 0.3, 0.1]), np.array([0.0, 1.0, 2.0])
+EXACT = {"batch_size": 1024, "max_weight": None, "behaviour_hidden": [8]}
+TARGETS = [{"expected_target": True}, {"expected_target": False}]
+# From state 0, action a leads to state 1 + a. There, action b pays PAYOFF[a][b]; 2 is never logged.
+PAYOFF = [[0, 1], [3, -2]]
+TREE = episodes_of(
+    [([(0, a, 0), (1 + a, b, PAYOFF[a][b])], 0) for a in (0, 0, 1) for b in (0, 1, 1, 1)],
+    Discrete(n=3),
+    3,
+)
+
+
+def q_of(icq, row=0):
+    steps = at_row(icq, row)
+    return first(icq.critic(steps)(choices(steps.legal))[0])
+
+
+@pytest.mark.parametrize("normaliser", ["behaviour", "batch"])
+@pytest.mark.parametrize("temperature", [1.0, 1e6])
+def test_on_a_bandit_the_policy_tilts_the_behaviour(temperature, normaliser):
+    icq = trained(
+        "icq", bandit([6, 3, 1], REWARDS), temperature=temperature, normaliser=normaliser, **EXACT
+    )
+    expected = normalised(MU * np.exp(REWARDS / temperature))
+    np.testing.assert_allclose(first(icq.actor(at_row(icq)).probs), expected, atol=0.03)
+
+
+@pytest.mark.parametrize("mixer", ["linear", "vdn"])
+def test_each_agent_of_a_team_tilts_by_its_share_of_the_reward(mixer):
+    joint = np.array(list(itertools.product([0, 0, 0, 1], repeat=2))).repeat(2, 0)
+    data = build_dataset(
+        Team.unnamed([(Box(shape=(1,)), Discrete(n=2))] * 2),
+        lengths=np.ones(16),
+        endings=np.full(16, Ending.TERMINAL),
+        observations=np.ones((32, 2, 1)),
+        actions=joint[..., None],
+        rewards=joint @ [[2.0], [-1.0]],
+    )
+    icq = trained("icq", data, temperature=1, mixer=mixer, **EXACT)
+    expected = [normalised([3, np.exp(reward)])[1] for reward in (2, -1)]
+    np.testing.assert_allclose(icq.actor(at_row(icq)).probs[1].flatten(), expected, atol=0.04)
+
+
+@pytest.mark.parametrize(
+    "options", [*TARGETS, {"normaliser": "batch"}, {"trace": 0.8, "batch_size": 256}]
+)
+def test_a_large_temperature_evaluates_the_behaviour(options):
+    icq = trained("icq", TREE, target_temperature=1e6, discount=0.9, **EXACT | options)
+    np.testing.assert_allclose(q_of(icq)[:2], 0.9 * np.dot(PAYOFF, [0.25, 0.75]), atol=0.1)
+
+
+@pytest.mark.parametrize("options", TARGETS)
+def test_a_small_temperature_finds_the_best_value_inside_the_data(options):
+    icq = trained("icq", TREE, target_temperature=0.3, discount=0.9, steps=800, **EXACT | options)
+    tilted = [normalised([1, 3] * np.exp(np.divide(row, 0.3))) @ row for row in PAYOFF]
+    np.testing.assert_allclose(tilted, np.max(PAYOFF, 1), atol=0.02)
+    np.testing.assert_allclose(q_of(icq)[:2], 0.9 * np.array(tilted), atol=0.15)
+
+
+def test_a_huge_value_of_an_unlogged_action_hardly_moves_the_default_target():
+    icq = trained("icq", TREE, discount=0.9, steps=600)
+    before = icq.returns(whole(icq))
+    icq.target_critic.network.mlp.layers[-1].bias[..., 2] += 30
+    torch.testing.assert_close(icq.returns(whole(icq)), before, rtol=0, atol=0.3)
+
+
+@pytest.mark.parametrize("trace", [0, 0.8])
+def test_with_batch_softmax_an_unlogged_action_changes_no_target(trace):
+    icq = learner_for("icq", TREE, normaliser="batch", trace=trace).algorithm
+    before = icq.returns(whole(icq))
+    icq.target_critic.network.mlp.layers[-1].bias[..., 2] += 1000
+    assert torch.equal(icq.returns(whole(icq)), before)
+
+
+@pytest.mark.parametrize("as_released", [False, True])
+def test_single_agent_losses_equal_a_calculation_by_hand(as_released):
+    options = {
+        "normaliser": "batch",
+        "mixer": "none",
+        "max_weight": None,
+        "as_released": as_released,
+    }
+    options |= {
+        "temperature": 0.5,
+        "target_temperature": 2,
+        "trace": 0.6,
+        "discount": 0.9,
+        "window": 2,
+    }
+    icq = learner_for("icq", TREE, **options).algorithm
+    batch = icq.sampler.starting_at(torch.tensor(TREE.first_rows))
+    q, policy = icq.critic(batch.now), icq.actor(batch.now)
+    logged, reward = q.logged[0, ..., 0], batch.reward[:, 1, 0]
+
+    weighted = 12 * (logged[:, 1] / 2).softmax(0) * logged[:, 1]
+    followed = weighted if as_released else logged[:, 1]
+    targets = torch.stack([0.9 * (weighted + 0.6 * (reward - followed)), reward], 1)
+    advantages = logged - (policy.probs * q(choices(batch.now.legal))[0]).sum(0)[..., 0]
+    weights = 24 * (advantages.flatten() / 0.5).softmax(0)
+
+    losses = icq.losses(batch)
+    torch.testing.assert_close(losses["critic_loss"], (logged - targets).square().mean())
+    torch.testing.assert_close(
+        losses["actor_loss"], -(weights * policy.log_prob(batch.now.actions).flatten()).mean()
+    )
+
+
+@pytest.mark.parametrize("options", [{"normaliser": "batch"}, {"expected_target": False}])
+def test_a_time_out_bootstraps_from_a_fitted_state_value(options):
+    # The filler action of a final row is 0, whose value is not the state's.
+    data = episodes_of([([(0, a, a)], 0) for a in (0, 1)], Discrete(n=2), 1, Ending.TIMEOUT)
+    icq = trained("icq", data, discount=0.5, target_temperature=1e6, **EXACT | options)
+    np.testing.assert_allclose(q_of(icq), [0.5, 1.5], atol=0.05)
+
+
+@pytest.mark.parametrize("kind", ["discrete", "continuous"])
+@pytest.mark.parametrize("normaliser", ["behaviour", "batch"])
+def test_each_loss_moves_its_own_networks_and_stays_finite_when_cold(normaliser, kind):
+    options = {"temperature": 1e-6, "target_temperature": 1e-6, "expected_target": False}
+    icq = learner_for("icq", awkward(kind), normaliser=normaliser, **options).algorithm
+    expected = {
+        "critic_loss": {"critic", "mixer"},
+        "actor_loss": {"actor"},
+        "value_loss": {"critic"},
+    }
+    expected |= {"behaviour_loss": {"behaviour"}} if normaliser == "behaviour" else {}
+    weights = {name: w for name, w in icq.named_parameters() if w.requires_grad}
+    losses = icq.losses(whole(icq))
+    for name, moved in expected.items():
+        slopes = torch.autograd.grad(losses[name], weights, retain_graph=True, allow_unused=True)
+        assert {key.split(".")[0] for key, slope in slopes.items() if slope is not None} == moved
+        assert losses[name].isfinite()
+
+
+def test_a_mixer_is_refused_for_own_rewards():
+    with pytest.raises(mo.InputError, match=r"mixer=qmix .* needs reward=team"):
+        mo.train(data=TREE, reward="own", mixer="qmix")

@@ -1,0 +1,83 @@
+"""Every option changes the training of every algorithm that declares it."""
+
+from functools import cache
+from typing import Literal, get_args, get_origin
+
+import pytest
+import torch
+from toys import awkward, fit, learner_for
+
+from marl_offline.algorithms import AlgorithmConfig, registered
+from marl_offline.algorithms.config import CriticConfig, ReturnsConfig, TargetConfig
+from marl_offline.algorithms.parts.td3 import TD3Config
+
+SMALL = {"hidden": (8,), "steps": 8, "batch_size": 12, "rounds": 2, "stages": 3}
+SHARED = {AlgorithmConfig: "bc", CriticConfig: "iql", TargetConfig: "iql", ReturnsConfig: "iql"}
+SHARED[TD3Config] = "td3_bc"
+OTHER_VALUES = {
+    "window": 2, "burn_in": 0, "max_gradient_norm": 1e-3, "discount": 0.3, "reward_scale": 3,
+    "critic_hidden": [5], "critic_recurrent": True, "critic_learning_rate": 0.1, "trace": 0.5,
+    "max_weight": 1.001, "budget": 1e-4, "alpha": 0.01, "warm_up": 0.5, "pretraining": 0.6,
+    "vae_hidden": [5], "scale_start": 50, "threshold": 0.99, "candidates": 1, "trust": 1e-9,
+    "filter_memory": 0, "filter_quantile": 1, "noise_clip": 0, "mixer": "vdn",
+    "actor_every": 3,
+}  # fmt: skip
+NEEDS = {  # settings without which an option has nothing to act on
+    "burn_in": {"recurrent": True},
+    "trace": {"returns": "lambda"},
+    "mixer_width": {"mixer": "qmix"},
+    "deviations": {"variant": "var"},
+    "centre_rewards": {"reward": "own"},
+    "reward": {"top": 0.5},
+    "filter_memory": {"filter_quantile": 1},
+    "filter_quantile": {"filter_memory": 0},
+}
+
+
+def declared_options():
+    for name, algorithm in registered().items():
+        for base in algorithm.Config.__mro__:
+            if issubclass(base, AlgorithmConfig) and SHARED.get(base, name) == name:
+                inherited = getattr(base.__base__, "model_fields", {})
+                yield from (
+                    (name, option) for option in base.model_fields if option not in inherited
+                )
+
+
+def another(field, value):
+    if isinstance(value, bool):
+        return not value
+    if get_origin(field.annotation) is Literal:
+        return next(choice for choice in get_args(field.annotation) if choice != value)
+    if isinstance(value, tuple):
+        return (5,)
+    return value + 1 if isinstance(value, int) else value / 2
+
+
+@cache
+def data_without_terminals(kind):
+    data = awkward(kind)
+    return data.changed(terminals=data.terminals & [False, False, True])
+
+
+def outcome(algo, kind, options):
+    fields = registered()[algo].Config.model_fields
+    learner = learner_for(
+        algo, data_without_terminals(kind), **{k: v for k, v in options.items() if k in fields}
+    )
+    metrics, policy = fit(learner, "eager"), learner.policy()
+    return (
+        metrics,
+        policy.actor.recipe,
+        torch.cat([w.flatten() for w in policy.parameters()]).tolist(),
+    )
+
+
+@pytest.mark.parametrize(("algo", "option"), list(declared_options()))
+def test_an_option_changes_the_outcome(algo, option):
+    algorithm, base = registered()[algo], SMALL | NEEDS.get(option, {})
+    field = algorithm.Config.model_fields[option]
+    current = (base | {"centre_rewards": False}).get(option, field.default)
+    changed = {option: OTHER_VALUES[option] if option in OTHER_VALUES else another(field, current)}
+    kinds = [kind for kind in ("continuous", "discrete") if kind in algorithm.actions]
+    assert any(outcome(algo, kind, base | changed) != outcome(algo, kind, base) for kind in kinds)

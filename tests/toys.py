@@ -129,3 +129,12 @@ def first(table):
 
 def normalised(weights):
     return np.asarray(weights) / np.sum(weights)
+
+
+def policy_of(algorithm):
+    return first(algorithm.actor(at_row(algorithm)).probs)
+
+
+MU, REWARDS = np.array([0.6, 0.3, 0.1]), np.array([0.0, 1.0, 2.0])
+BANDIT = bandit([6, 3, 1], REWARDS)
+LARGE = {"batch_size": 1024}  # little sampling noise

@@ -9,13 +9,11 @@ use cross-entropy in the actor and penalise a target action that is not `a+`.
 
 import torch
 
-from marl_offline.algorithms.base import Algorithm, Losses, Phase, Update
+from marl_offline.algorithms.base import Losses
 from marl_offline.algorithms.parts.cloning import distance
-from marl_offline.algorithms.parts.q_learning import QLearning
-from marl_offline.algorithms.parts.td3 import TD3Config, intended, scale_free, smoothed
+from marl_offline.algorithms.parts.td3 import TD3, TD3Config, intended, scale_free, smoothed
 from marl_offline.data.batch import Batch
 from marl_offline.maths.masked import masked_mean
-from marl_offline.networks.actors import Actor
 from marl_offline.settings import NonNegative
 
 
@@ -26,19 +24,9 @@ class ReBRACConfig(TD3Config):
     """β_Q, the cost in the target of leaving the logged next action."""
 
 
-class ReBRAC(Algorithm):
+class ReBRAC(TD3):
     name = "rebrac"
     Config = ReBRACConfig
-
-    def build(self) -> None:
-        self.actor = Actor(self.layout, self.config.shape(), std=self.config.target_noise)
-        self.target_actor = self.target_of(self.actor)
-        self.q = QLearning(self, ensemble=2)
-
-    def phases(self) -> list[Phase]:
-        every = self.config.actor_every or (1 if self.layout.discrete else 2)
-        actor = Update(self.actor_losses, {self.actor: self.config.learning_rate}, every)
-        return [Phase([Update(self.critic_losses, self.q.rates), actor])]
 
     def critic_losses(self, batch: Batch) -> Losses:
         ahead = batch.next

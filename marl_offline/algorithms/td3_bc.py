@@ -9,13 +9,11 @@ likeliest action of π' in the target.
 
 import torch
 
-from marl_offline.algorithms.base import Algorithm, Losses, Phase, Update
+from marl_offline.algorithms.base import Losses
 from marl_offline.algorithms.parts.cloning import distance
-from marl_offline.algorithms.parts.q_learning import QLearning
-from marl_offline.algorithms.parts.td3 import TD3Config, intended, scale_free, smoothed
+from marl_offline.algorithms.parts.td3 import TD3, TD3Config, intended, scale_free, smoothed
 from marl_offline.data.batch import Batch
 from marl_offline.maths.masked import masked_mean
-from marl_offline.networks.actors import Actor
 from marl_offline.settings import NonNegative
 
 
@@ -24,19 +22,9 @@ class TD3BCConfig(TD3Config):
     """The weight of the value against cloning. 0 is cloning."""
 
 
-class TD3BC(Algorithm):
+class TD3BC(TD3):
     name = "td3_bc"
     Config = TD3BCConfig
-
-    def build(self) -> None:
-        self.actor = Actor(self.layout, self.config.shape(), std=self.config.target_noise)
-        self.target_actor = self.target_of(self.actor)
-        self.q = QLearning(self, ensemble=2)
-
-    def phases(self) -> list[Phase]:
-        every = self.config.actor_every or (1 if self.layout.discrete else 2)
-        actor = Update(self.actor_losses, {self.actor: self.config.learning_rate}, every)
-        return [Phase([Update(self.critic_losses, self.q.rates), actor])]
 
     def critic_losses(self, batch: Batch) -> Losses:
         with torch.no_grad():

@@ -69,7 +69,7 @@ def check_values(data: Dataset) -> None:
     check_layout(data)
     low, high = data.team.action_bounds()
     discrete = data.team.action_kind != "continuous"
-    slack = 0 if discrete else BOUND_SLACK * np.nan_to_num(high - low, posinf=1)
+    slack = 0 if discrete else BOUND_SLACK * np.nan_to_num(high.astype(float) - low, posinf=1)
     for rows in data.chunks():
         for name, array in data.arrays().items():
             values = array[rows]

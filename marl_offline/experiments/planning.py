@@ -15,8 +15,8 @@ from marl_offline.experiments.names import canonical
 from marl_offline.experiments.spec import SweepSpec, about
 from marl_offline.experiments.worker import Job
 from marl_offline.training.config import Config, RunConfig
+from marl_offline.training.fitting import refuse_other_actions
 from marl_offline.training.folder import FREE_SETTINGS
-from marl_offline.training.learner import refuse_other_actions
 from marl_offline.training.preparation import SETTINGS, prepared, require_environment
 
 # These say where and how verbosely a cell runs, and do not decide its result.

@@ -18,8 +18,9 @@ from marl_offline.settings import merge, read_yaml
 from marl_offline.threads import cpu_threads
 from marl_offline.training.config import Config
 from marl_offline.training.engines import default_engine
+from marl_offline.training.fitting import refuse_other_actions
 from marl_offline.training.folder import RunFolder
-from marl_offline.training.learner import Learner, refuse_other_actions
+from marl_offline.training.learner import Learner
 from marl_offline.training.preparation import prepared, require_environment
 from marl_offline.training.trainer import Trainer
 

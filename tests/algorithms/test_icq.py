@@ -6,13 +6,16 @@ import numpy as np
 import pytest
 import torch
 from toys import (
+    BANDIT,
+    MU,
+    REWARDS,
     at_row,
     awkward,
-    bandit,
     episodes_of,
     first,
     learner_for,
     normalised,
+    policy_of,
     trained,
     whole,
 )
@@ -24,7 +27,6 @@ from marl_offline.data.spaces import Box, Discrete
 from marl_offline.data.team import Team
 from marl_offline.maths.distributions import choices
 
-MU, REWARDS = np.array([0.6, 0.3, 0.1]), np.array([0.0, 1.0, 2.0])
 EXACT = {"batch_size": 1024, "max_weight": None, "behaviour_hidden": [8]}
 TARGETS = [{"expected_target": True}, {"expected_target": False}]
 # From state 0, action a leads to state 1 + a. There, action b pays PAYOFF[a][b]; 2 is never logged.
@@ -44,11 +46,9 @@ def q_of(icq, row=0):
 @pytest.mark.parametrize("normaliser", ["behaviour", "batch"])
 @pytest.mark.parametrize("temperature", [1.0, 1e6])
 def test_on_a_bandit_the_policy_tilts_the_behaviour(temperature, normaliser):
-    icq = trained(
-        "icq", bandit([6, 3, 1], REWARDS), temperature=temperature, normaliser=normaliser, **EXACT
-    )
+    icq = trained("icq", BANDIT, temperature=temperature, normaliser=normaliser, **EXACT)
     expected = normalised(MU * np.exp(REWARDS / temperature))
-    np.testing.assert_allclose(first(icq.actor(at_row(icq)).probs), expected, atol=0.03)
+    np.testing.assert_allclose(policy_of(icq), expected, atol=0.03)
 
 
 @pytest.mark.parametrize("mixer", ["linear", "vdn"])

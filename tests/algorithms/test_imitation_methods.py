@@ -6,13 +6,17 @@ import numpy as np
 import pytest
 import torch
 from toys import (
+    BANDIT,
+    LARGE,
+    MU,
+    REWARDS,
     at_row,
     awkward,
     bandit,
     episodes_of,
-    first,
     learner_for,
     normalised,
+    policy_of,
     trained,
     whole,
 )
@@ -24,14 +28,6 @@ from marl_offline.algorithms.parts.whole_data import lambda_returns
 from marl_offline.data.dataset import Ending
 from marl_offline.data.spaces import Box, Discrete
 from marl_offline.maths.distributions import choices
-
-MU, REWARDS = np.array([0.6, 0.3, 0.1]), np.array([0.0, 1.0, 2.0])
-BANDIT = bandit([6, 3, 1], REWARDS)
-LARGE = {"batch_size": 1024}
-
-
-def policy_of(algorithm, network=None):
-    return first((network or algorithm.actor)(at_row(algorithm)).probs)
 
 
 def chain(rewards, ending):
@@ -102,7 +98,9 @@ def test_awr_weights_ignore_the_scale_and_offset_of_advantages():
 def test_awr_tilts_by_standardised_advantages():
     deviation = math.sqrt(MU @ (REWARDS - MU @ REWARDS) ** 2)
     expected = normalised(MU * np.exp(REWARDS / deviation))
-    np.testing.assert_allclose(policy_of(trained("awr", BANDIT, **LARGE)), expected, atol=0.03)
+    np.testing.assert_allclose(
+        policy_of(trained("awr", BANDIT, temperature=1, **LARGE)), expected, atol=0.03
+    )
 
 
 def test_bail_gives_every_step_a_full_length_return():

@@ -9,6 +9,7 @@ import pytest
 import marl_offline as mo
 from marl_offline.algorithms import registered
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*last exactly 2 steps")
 EPISODES = 600
 SIDES = np.array([-1.0, 1.0])
 

@@ -23,6 +23,7 @@ OTHER_VALUES = {
     "actor_every": 3,
 }  # fmt: skip
 NEEDS = {  # settings without which an option has nothing to act on
+    "rounds": {"steps": 30, "pretraining": 0.6, "learning_rate": 0.3},
     "burn_in": {"recurrent": True},
     "trace": {"returns": "lambda"},
     "mixer_width": {"mixer": "qmix"},

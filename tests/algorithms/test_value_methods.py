@@ -6,6 +6,10 @@ import numpy as np
 import pytest
 import torch
 from toys import (
+    BANDIT,
+    LARGE,
+    MU,
+    REWARDS,
     at_row,
     awkward,
     bandit,
@@ -13,6 +17,7 @@ from toys import (
     first,
     learner_for,
     normalised,
+    policy_of,
     trained,
     whole,
 )
@@ -21,14 +26,6 @@ from marl_offline.algorithms.brac import dual_kl
 from marl_offline.algorithms.edac import alignment
 from marl_offline.maths.distributions import best, choices
 from marl_offline.maths.masked import exclude, masked_mean
-
-MU, REWARDS = np.array([0.6, 0.3, 0.1]), np.array([0.0, 1.0, 2.0])
-BANDIT = bandit([6, 3, 1], REWARDS)
-LARGE = {"batch_size": 1024}
-
-
-def policy_of(algorithm):
-    return first(algorithm.actor(at_row(algorithm)).probs)
 
 
 def q_of(algorithm):

@@ -1,11 +1,15 @@
-"""What TD3+BC and ReBRAC share: a smoothed target policy and a scale-free value term."""
+"""What TD3+BC and ReBRAC share: networks, a smoothed target policy and a scale-free value term."""
 
 import torch
 from torch import Tensor
 
+from marl_offline.algorithms.base import Algorithm, Losses, Phase, Update
 from marl_offline.algorithms.config import ReturnsConfig
+from marl_offline.algorithms.parts.q_learning import QLearning
+from marl_offline.data.batch import Batch
 from marl_offline.maths.distributions import Categorical, Distribution, Draws, Gaussian
 from marl_offline.maths.masked import agent_mean
+from marl_offline.networks.actors import Actor
 from marl_offline.settings import Count, NonNegative, Positive, Share
 
 
@@ -18,6 +22,26 @@ class TD3Config(ReturnsConfig):
     """Critic updates for each update of the actor: 2 for continuous actions, 1 for discrete."""
     target_every: Count = 2
     target_rate: Share = 0.04
+
+
+class TD3(Algorithm):
+    """The networks and the order of updates. Subclasses give the two losses."""
+
+    def build(self) -> None:
+        self.actor = Actor(self.layout, self.config.shape(), std=self.config.target_noise)
+        self.target_actor = self.target_of(self.actor)
+        self.q = QLearning(self, ensemble=2)
+
+    def phases(self) -> list[Phase]:
+        every = self.config.actor_every or (1 if self.layout.discrete else 2)
+        actor = Update(self.actor_losses, {self.actor: self.config.learning_rate}, every)
+        return [Phase([Update(self.critic_losses, self.q.rates), actor])]
+
+    def critic_losses(self, batch: Batch) -> Losses:
+        raise NotImplementedError
+
+    def actor_losses(self, batch: Batch) -> Losses:
+        raise NotImplementedError
 
 
 def smoothed(policy: Distribution, clip: float) -> Draws:

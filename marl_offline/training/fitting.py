@@ -1,0 +1,54 @@
+"""Fits an algorithm's settings to a dataset, or refuses the pair."""
+
+from marl_offline.algorithms import Algorithm, AlgorithmConfig
+from marl_offline.algorithms.config import CriticConfig
+from marl_offline.data.dataset import Dataset
+from marl_offline.data.sampling import Windows
+from marl_offline.data.scaling import Scaling
+from marl_offline.data.team import Sharing
+from marl_offline.errors import InputError
+
+
+def refuse_other_actions(algorithm: type[Algorithm], data: Dataset) -> None:
+    if (kind := data.team.action_kind) not in algorithm.actions:
+        name = "MultiDiscrete" if kind == "multi_discrete" else kind
+        reason = "Use bc or icq." if kind == "multi_discrete" else algorithm.refusal
+        raise InputError(f"{algorithm.name} does not take {name} actions. {reason}".strip())
+
+
+def refuse_missing_successors(config: AlgorithmConfig, data: Dataset) -> None:
+    """On its own reward, an agent that waits after most moves would have no values to learn."""
+    if config.reward == "team" or not isinstance(config, CriticConfig):
+        return
+    going_on = data.acted()[:-1] & ~data.terminals[:-1] & data.is_step[1:, None]
+    waits = (going_on & ~data.present[1:]).sum(0) > going_on.sum(0) / 2
+    if waits.any():
+        raise InputError(
+            f"{data.team.names[waits.argmax()]} is absent after most of its moves, so reward=own "
+            "gives it no TD targets. Train one side with team=NAME, or use reward=team."
+        )
+
+
+def fit_scaling(data: Dataset, config: AlgorithmConfig, state_width: int) -> Scaling:
+    scaling = Scaling(data.team, state_width, config.standardise)
+    alike: Sharing = "independent" if config.sharing == "independent" else "grouped"
+    scaling.fit_inputs(data, data.team.weight_sets(alike))
+    if isinstance(config, CriticConfig):
+        scaling.fit_rewards(
+            data, config.reward == "team", config.reward_scale, config.centre_rewards
+        )
+    return scaling
+
+
+def windows_for(data: Dataset, config: AlgorithmConfig) -> Windows:
+    discount = config.discount if isinstance(config, CriticConfig) else 1.0
+    if discount == "auto":
+        discount = min(max(1 - 2.5 / int(data.lengths.max()), 0.9), 0.99)
+    return Windows(
+        count=config.window_count(),
+        length=config.window_length(),
+        burn_in=config.burn_in if config.any_recurrent() else 0,
+        discount=discount,
+        team_reward=config.reward == "team",
+        last_action=config.last_action,
+    )

@@ -43,6 +43,8 @@ class Subset(Settings):
 
 def split(data: Dataset, holdout: float = 0.1, seed: int = 0) -> tuple[Dataset, Dataset]:
     """The training part and the held-out part, as `subset.holdout` loads them."""
+    if not isinstance(data, Dataset):
+        raise InputError(f"split takes a dataset from load_dataset, not {data!r:.80}.")
     train, held = (
         take_subset(data, Subset.parse({"holdout": holdout, "seed": seed, "part": part}))
         for part in ("train", "holdout")

@@ -16,7 +16,9 @@ RECIPE = {"behaviour", "episodes", "seed", "env", "env_args"}
 class Source:
     def __init__(self, spec: DatasetSpec, store: Path) -> None:
         self.spec = spec
-        self.recipe = spec.model_dump(include=RECIPE) if spec.behaviour else {}
+        self.recipe = (
+            spec.model_dump(include=RECIPE) | spec.play_options() if spec.behaviour else {}
+        )
         self.folder = store / file_name(" ".join(self._shares()), self.recipe)
 
     @property
@@ -41,10 +43,9 @@ class Source:
 
     def _play(self, counts: dict[str, int]) -> Dataset:
         spec = self.spec
+        options = spec.play_options() | spec.model_dump(include={"env_args"})
         parts = [  # each with its own seed, so that they do not share their starts
-            collect(
-                spec.env, name, episodes=n, seed=(spec.seed + i) % 2**32, env_args=spec.env_args
-            )
+            collect(spec.env, name, episodes=n, seed=(spec.seed + i) % 2**32, **options)
             for i, (name, n) in enumerate(counts.items())
         ]
         return load_dataset(parts)

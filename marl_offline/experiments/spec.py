@@ -15,6 +15,7 @@ from marl_offline.settings import Count, Seed, Settings, Share, merge, read_yaml
 
 Values = Annotated[list[Any], Field(min_length=1)]
 Axis = Annotated[dict[str, Values], Field(min_length=1)]  # settings that change together
+PLAY = ("team", "others", "max_episode_steps")  # train settings that also shape collected data
 
 
 @contextmanager
@@ -59,7 +60,7 @@ class DatasetSpec(Settings):
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
-        if (self.path is None) == (self.behaviour is None):
+        if bool(self.path) == bool(self.behaviour):
             raise ValueError("give either 'path' or 'behaviour'")
         if self.path and self.model_fields_set & {"episodes", "seed"}:
             raise ValueError("'episodes' and 'seed' go with 'behaviour', not with 'path'")
@@ -68,6 +69,12 @@ class DatasetSpec(Settings):
         if self.settings.keys() & {"data", "env", "env_args"}:
             raise ValueError("'data', 'env' and 'env_args' do not belong under 'settings'")
         return self
+
+    def play_options(self) -> dict[str, Any]:
+        """The settings that `collect` takes. Everyone is logged unless both sides are given."""
+        options = {k: self.settings[k] for k in PLAY if self.settings.get(k) is not None}
+        sides = {"team", "others"}
+        return {k: v for k, v in options.items() if k not in sides or sides <= options.keys()}
 
 
 class Axes(Settings):
@@ -121,7 +128,8 @@ class SweepSpec(Axes):
         if spec.base_config:
             home = Path(config).expanduser().parent if config else Path()
             shared = _plain(read_yaml(home / Path(spec.base_config).expanduser()))
-        inherited = {key: value for key, value in shared.items() if key not in ("out", "seed")}
+        replaced = {"out", "seed", "data"} if spec.datasets else {"out", "seed"}
+        inherited = {key: value for key, value in shared.items() if key not in replaced}
         return spec.model_copy(update={"base": merge(inherited, spec.base)})
 
     def dataset(self, name: str, values: Mapping[str, Any]) -> DatasetSpec:
@@ -130,6 +138,7 @@ class SweepSpec(Axes):
             inherited: dict[str, Any] = {"reference": self.reference}
             if values.get("env", self.base.get("env")) == self.base.get("env"):
                 inherited |= {k: self.base[k] for k in ("env", "env_args") if k in self.base}
+            inherited["settings"] = {k: self.base[k] for k in PLAY if k in self.base}
             dataset = DatasetSpec.parse(merge(inherited, values))
             if dataset.behaviour and not dataset.env:
                 raise InputError("Collecting needs an environment. Set 'env'.")

@@ -101,6 +101,8 @@ def _side(whole: Environment, options: EnvOptions) -> Environment:
 
 def version_warnings(origin: Mapping[str, Any], environment: Environment) -> list[str]:
     """Warn when data came from the same environment in another version or set-up."""
+    if parts := origin.get("merged"):
+        return list(dict.fromkeys(w for part in parts for w in version_warnings(part, environment)))
     now = environment.origin
     if not now["env"] or origin.get("env") != now["env"]:
         return []

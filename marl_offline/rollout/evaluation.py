@@ -49,6 +49,11 @@ def _recorded_environment(policy: Policy) -> tuple[str, dict[str, Any]]:
     """The environment of the run or its data. A file's word is never enough to import a module."""
     for origin in (policy.origin, policy.origin.get("data", {})):
         if name := origin.get("env"):
+            if "merged" in origin and "env_args" not in origin:
+                raise InputError(
+                    f"This run's datasets were collected in {name} with different env_args. Name "
+                    "the environment with env=ENV, and its arguments."
+                )
             recorded = {k: origin[k] for k in ("env_args", "team", "others") if origin.get(k)}
             if name in built_in_names():
                 return name, recorded

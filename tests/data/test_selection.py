@@ -104,3 +104,8 @@ def test_masks_are_filled_in_and_a_partial_state_is_dropped(make_data):
 def test_other_teams_do_not_merge(make_data, other):
     with pytest.raises(mo.InputError, match="Cannot merge"):
         mo.load_dataset([make_data(), make_data(**other)])
+
+
+def test_split_refuses_a_path():
+    with pytest.raises(mo.InputError, match="load_dataset"):
+        mo.split("logs.h5")

@@ -195,3 +195,29 @@ def test_gpus_keep_the_names_that_the_user_chose(monkeypatch):
     assert local.visible_gpus() == ["0", "1"]
     with pytest.raises(mo.InputError, match="finds no GPU"):
         local.assign([SimpleNamespace(settings={"device": "cuda"})], None, 4, [])
+
+
+def test_declared_datasets_replace_the_base_configs_data(tmp_path):
+    (tmp_path / "run.yaml").write_text("data: old")
+    config = str(tmp_path / "run.yaml")
+    assert [cell.dataset for cell in cells(base_config=config)] == ["medium"]
+    assert [cell.dataset for cell in cells(base_config=config, datasets={})] == ["old"]
+
+
+def test_data_is_collected_with_the_sweeps_sides_and_cap(tmp_path):
+    def source(base, **settings):
+        spec = SweepSpec.read(None, {"base": {"env": "spread"} | base})
+        values = {"behaviour": "expert", "episodes": 2, "settings": settings}
+        return Source(spec.dataset("d", values), tmp_path)
+
+    side = source({"team": "agent_0", "max_episode_steps": 30}, others="random")
+    data = side.sample()
+    assert data.team.names == ["agent_0"]
+    assert (data.origin["others"], data.origin["max_episode_steps"]) == ("random", 30)
+    assert side.folder != source({}).folder == source({"team": "agent_0"}).folder
+
+
+@pytest.mark.parametrize("key", ["path", "behaviour"])
+def test_an_empty_source_is_refused(key):
+    with pytest.raises(mo.InputError, match="give either 'path' or 'behaviour'"):
+        cells(datasets={"d": {key: ""}})

@@ -15,6 +15,7 @@ import marl_offline as mo
 from marl_offline.data.building import build_dataset
 from marl_offline.data.spaces import Box, Discrete
 from marl_offline.data.team import Team
+from marl_offline.rollout.environments import open_environment, version_warnings
 
 
 def anonymous(data, action):
@@ -120,6 +121,16 @@ def test_a_recorded_module_is_never_imported(fit):
     with pytest.raises(mo.InputError, match="This run recorded: env=pettingzoo:this"):
         mo.evaluate(policy)
     assert "this" not in sys.modules
+
+
+def test_a_merge_of_different_set_ups_is_not_scored_in_the_default_one(fit):
+    parts = [mo.collect("spread", episodes=1, env_args={"max_cycles": n}) for n in (3, 4)]
+    data = mo.load_dataset(parts)
+    with pytest.raises(mo.InputError, match="different env_args"):
+        mo.evaluate(fit(data).policy)
+    with open_environment("spread", {"max_cycles": 3}) as environment:
+        (warning,) = version_warnings(data.origin, environment)
+    assert "collected with env_args {'max_cycles': 4}" in warning
 
 
 def test_training_imports_no_environment_package():

@@ -31,11 +31,19 @@ class EvaluateConfig(EnvOptions):
 
 def evaluate(policy: Policy | PathLike, env: Any = None, **options: Any) -> dict[str, Any]:
     """Play a policy, or a run's. `env` is a name, an instance or a factory."""
-    config = EvaluateConfig.parse(options, also_known=["env"])
+    EvaluateConfig.parse(options, also_known=["env"])
     policy = load_policy(policy)
+    recorded: dict[str, Any] = {}
     if env is None:
         env, recorded = _recorded_environment(policy)
-        config = EvaluateConfig.parse(merge(recorded, options))
+    elif env == policy.origin.get("env"):
+        recorded = _options_in(policy.origin)
+    if recorded and env not in built_in_names():  # a file's word never reaches another's code
+        if dropped := {k: v for k, v in recorded.items() if k not in merge(options)}:
+            message = f"The run was set up with {dropped}. Repeat that to evaluate it alike."
+            warnings.warn(message, DataWarning, stacklevel=2)
+        recorded = {}
+    config = EvaluateConfig.parse(merge(recorded, options))
     if config.gif:
         drawing = {"render_mode": "rgb_array"} if isinstance(env, str) else {}
         with open_environment(env, config.env_args | drawing, config) as environment:
@@ -43,6 +51,11 @@ def evaluate(policy: Policy | PathLike, env: Any = None, **options: Any) -> dict
             save_gif(environment, behaviour, [config.seed, STREAM], config.gif)
     with open_environment(env, config.env_args, config) as environment:
         return score(policy, environment, config.episodes, config.seed, show=True)
+
+
+def _options_in(origin: dict[str, Any]) -> dict[str, Any]:
+    defaults = EnvOptions().model_dump(include={"env_args", "team", "others", "max_episode_steps"})
+    return {key: origin[key] for key, unset in defaults.items() if origin.get(key, unset) != unset}
 
 
 def _recorded_environment(policy: Policy) -> tuple[str, dict[str, Any]]:
@@ -54,7 +67,7 @@ def _recorded_environment(policy: Policy) -> tuple[str, dict[str, Any]]:
                     f"This run's datasets were collected in {name} with different env_args. Name "
                     "the environment with env=ENV, and its arguments."
                 )
-            recorded = {k: origin[k] for k in ("env_args", "team", "others") if origin.get(k)}
+            recorded = _options_in(origin) | _options_in(policy.origin)
             if name in built_in_names():
                 return name, recorded
             words = [f"env={name}", *(f"{k}={json.dumps(v)}" for k, v in recorded.items())]

@@ -8,6 +8,7 @@ from typing import Any
 from marl_offline.data.building import adopt_spaces
 from marl_offline.data.dataset import Dataset
 from marl_offline.data.formats import LoadOptions, load_dataset
+from marl_offline.data.subsets import Subset, take_subset
 from marl_offline.errors import DataWarning, InputError
 from marl_offline.rollout.environments import Environment, open_environment, version_warnings
 from marl_offline.rollout.options import EnvOptions
@@ -26,13 +27,17 @@ def require_environment(run: RunConfig, env: Any) -> None:
 def prepared(
     source: Any, run: RunConfig, env: Any, warn: bool = True
 ) -> Iterator[tuple[Dataset, Environment | None]]:
-    data = load_dataset(source, **{key: getattr(run, key) for key in LoadOptions.model_fields})
+    options, ranking = {key: getattr(run, key) for key in LoadOptions.model_fields}, Subset()
+    if run.team:  # a split is of the whole log, but returns are ranked once they are the team's
+        options["subset"] = Subset(**run.subset.model_dump(include={"holdout", "part", "seed"}))
+        ranking = Subset(**run.subset.model_dump(exclude={"holdout", "part"}))
+    data = load_dataset(source, **options)
     with ExitStack() as stack:
         notes, environment = data.check(), None
         if env is not None:
             environment = stack.enter_context(open_environment(env, run.env_args, run))
             notes += version_warnings(data.origin, environment)
-        data = team_data(data, run.team, environment)
+        data = take_subset(team_data(data, run.team, environment), ranking)
         if environment:
             data = adopt_spaces(data, environment.team)
         for note in notes if warn else ():

@@ -49,6 +49,8 @@ def train(config: PathLike | None = None, **overrides: Any) -> Run:
     require_environment(parsed.run, env)
     settings = {"data": _recorded(source), "env": env if isinstance(env, str) else None}
     settings |= parsed.values()
+    if isinstance(parsed.run.mapping, Path):
+        settings["mapping"] = _recorded(parsed.run.mapping)
     _resolve_machine(settings)
     if not isinstance(out, str | os.PathLike | None):
         raise InputError(f"'out' should be the path of a folder, not {out!r}. In YAML, quote it.")

@@ -39,7 +39,8 @@ class Trainer:
 
     def policy(self) -> Policy:
         origin = {
-            key: self.settings[key] for key in ("algo", "seed", "env", "env_args", "team", "others")
+            key: self.settings[key]
+            for key in ("algo", "seed", "env", "env_args", "team", "others", "max_episode_steps")
         }
         return self.learner.policy(origin | {"step": self.learner.step, "data": self.data.origin})
 

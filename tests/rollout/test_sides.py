@@ -90,3 +90,9 @@ def test_a_whole_team_policy_plays_both_sides_as_it_plays_alone(recurrent, fit, 
 def test_bad_sides_are_refused(options, message):
     with pytest.raises(mo.InputError, match=message):
         mo.collect("spread", **options)
+
+
+def test_a_subset_ranks_by_the_return_of_the_trained_team():
+    data = mo.collect("pettingzoo:pettingzoo.classic.tictactoe_v3", episodes=30)
+    settings = {"algo": "bc", "steps": 1, "team": "player_2", "subset": {"min_return": 1}}
+    assert mo.train(data=data, **settings).result["data_return"] == 1

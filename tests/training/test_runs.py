@@ -258,3 +258,12 @@ def test_training_ignores_the_scale_and_offset_of_inputs_and_rewards(data):
     assert runs[1].result["data_return"] == pytest.approx(
         data.mean_return * 300 + 50 * 25, rel=1e-4
     )
+
+
+@pytest.mark.filterwarnings("ignore::marl_offline.errors.DataWarning")
+@pytest.mark.parametrize("env", [None, "spread"])
+def test_a_run_is_evaluated_again_as_it_was_set_up(data, env):
+    place = {"env": "spread", "env_args": {"local_ratio": 0.1}, "max_episode_steps": 5}
+    run = mo.train(**SMALL, **place, data=data, eval_episodes=4)
+    again = mo.evaluate(run.policy, env, episodes=4)
+    assert again["mean_return"] == run.result["evaluation"]["mean_return"]

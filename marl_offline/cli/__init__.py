@@ -1,7 +1,6 @@
 """The command line. Each verb calls the public function of its name, which loads on use."""
 
 import io
-import os
 import sys
 import warnings
 from typing import Any
@@ -14,8 +13,6 @@ __all__ = ["app", "data", "main", "runs", "sweeps"]
 
 
 def main() -> None:
-    # Threads that spin for long starve each other when the machine is also busy with other work.
-    os.environ.setdefault("GOMP_SPINCOUNT", "10000")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     default = warnings.formatwarning

@@ -2,12 +2,13 @@
 
 import json
 import shlex
+import warnings
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from marl_offline.errors import InputError
+from marl_offline.errors import DataWarning, InputError
 from marl_offline.files import PathLike
 from marl_offline.policy import Policy, load_policy
 from marl_offline.rollout.behaviours import policy_behaviour

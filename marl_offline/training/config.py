@@ -31,7 +31,7 @@ class RunConfig(EnvOptions, LoadOptions):
     engine: Literal["auto"] | EngineName = "auto"
     """How updates run. `eager` is plain PyTorch, for debugging; see the performance page."""
     threads: Annotated[Count, Field(le=1024)] | None = None
-    """CPU threads. By default PyTorch's count, but at most 4."""
+    """CPU threads. By default PyTorch's count, but at most 4. Set 1 on a busy machine."""
     log_every: Count = 250
     """Updates between log points."""
     checkpoint_every: Count = 2000

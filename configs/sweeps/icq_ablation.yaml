@@ -16,5 +16,5 @@ variants:
   no cap: {max_weight: null}
   no layer norm: {critic_layer_norm: false}
   no centring: {centre_rewards: false}
-  sharing: {grid: {sharing: [independent]}}
+  sharing: {grid: {sharing: [shared, independent]}}
 seeds: 3

@@ -180,7 +180,7 @@ def test_a_stopped_sweep_leaves_no_worker_and_resumes(trapped, tmp_path, stop):
     if stop == signal.SIGKILL:
         gate.rename(tmp_path / "open")
         summary = mo.sweep(**spec)
-        assert [result(cell)["resumed_from"] for cell in summary["cells"]] == [5, 0]
+        assert [result(cell)["resumed_from"] for cell in summary["cells"]] == [10, 0]
         assert_equal_to_plain_runs(summary, spec["base"])
 
 
@@ -222,5 +222,5 @@ def test_dask_survives_a_killed_worker_with_the_same_results(trapped, tmp_path, 
             for worker in workers:
                 worker.kill()
                 worker.wait()
-    assert sorted(result(cell)["resumed_from"] for cell in summary["cells"]) == [0, 5]
+    assert sorted(result(cell)["resumed_from"] for cell in summary["cells"]) == [0, 10]
     assert_equal_to_plain_runs(summary, spec["base"])

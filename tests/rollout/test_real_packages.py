@@ -95,7 +95,7 @@ def test_predators_train_against_a_trained_prey(fit, tmp_path):
     assert data.team.names == data.origin["team"] == [f"adversary_{i}" for i in range(3)]
     assert data.fingerprint != mo.collect(episodes=2, **side | {"others": "random"}).fingerprint
     run = fit(data, **side)
-    assert run.result["evaluation"] == mo.evaluate(run.policy, episodes=2, **side)
+    assert run.result["evaluation"] == mo.evaluate(run.policy, episodes=2, **side) | {"step": 2}
     assert list(run.result["evaluation"]["agent_returns"]) == data.team.names
 
 

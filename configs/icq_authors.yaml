@@ -1,6 +1,7 @@
-# Multi-agent ICQ with the settings of its authors' code (ICQ-MA). The defaults score higher.
+# Multi-agent ICQ with the settings of its authors' code (ICQ-MA).
 # Differences: one critic step for each batch, not one for each time step, so targets are copied
-# every 30 batches; windows in place of whole episodes; and no padding in the softmax.
+# every 30 batches; windows in place of whole episodes; no padding in the softmax; and a
+# critic without separate value and advantage heads.
 algo: icq
 steps: 40000
 as_released: true

@@ -64,12 +64,17 @@ def check_layout(data: Dataset) -> None:
         raise InputError("'endings' holds an unknown kind of ending.")
 
 
+def bound_slack(low: Array, high: Array) -> Array:
+    """How far a continuous action may lie outside its bounds."""
+    return BOUND_SLACK * np.nan_to_num(high.astype(float) - low, posinf=1)
+
+
 def check_values(data: Dataset) -> None:
     """Refuse NaN, infinity, overflow and actions outside their space."""
     check_layout(data)
     low, high = data.team.action_bounds()
     discrete = data.team.action_kind != "continuous"
-    slack = 0 if discrete else BOUND_SLACK * np.nan_to_num(high.astype(float) - low, posinf=1)
+    slack = 0 if discrete else bound_slack(low, high)
     for rows in data.chunks():
         for name, array in data.arrays().items():
             values = array[rows]

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from marl_offline.data.building import fit_width
+from marl_offline.data.checks import bound_slack
 from marl_offline.data.spaces import Array, Box
 from marl_offline.data.team import Team
 from marl_offline.errors import InputError, unknown
@@ -101,7 +102,7 @@ def policy_behaviour(policy: "Policy", environment: Environment) -> BehaviourFac
 def _refuse_other_ranges(trained: Team, cast: Team, order: list[int]) -> None:
     """Refuse a policy whose actions reach outside the environment's, beyond rounding."""
     (our_low, our_high), (low, high) = trained.action_bounds(), cast.action_bounds()
-    slack = 1e-4 * np.nan_to_num(high - low, posinf=1)
+    slack = bound_slack(low, high)
     for ours, theirs in enumerate(order):
         agent = cast.agents[theirs]
         own = slice(agent.action_columns)

@@ -15,7 +15,7 @@ from marl_offline.rollout.behaviours import policy_behaviour
 from marl_offline.rollout.environments import Environment, built_in_names, open_environment
 from marl_offline.rollout.episodes import play, report_cap, with_progress
 from marl_offline.rollout.gif import save_gif
-from marl_offline.rollout.options import EnvOptions
+from marl_offline.rollout.options import RECORDED, EnvOptions
 from marl_offline.settings import Count, Seed, merge
 
 STREAM = 1  # evaluation never meets the starts of data that was collected with the same seed
@@ -32,7 +32,7 @@ class EvaluateConfig(EnvOptions):
 
 def evaluate(policy: Policy | PathLike, env: Any = None, **options: Any) -> dict[str, Any]:
     """Play a policy, or a run's. `env` is a name, an instance or a factory."""
-    EvaluateConfig.parse(options, also_known=["env"])
+    EvaluateConfig.parse(options, also_known=["env"])  # refuses a bad setting before any loading
     policy = load_policy(policy)
     recorded: dict[str, Any] = {}
     if env is None:
@@ -55,7 +55,7 @@ def evaluate(policy: Policy | PathLike, env: Any = None, **options: Any) -> dict
 
 
 def _options_in(origin: dict[str, Any]) -> dict[str, Any]:
-    defaults = EnvOptions().model_dump(include={"env_args", "team", "others", "max_episode_steps"})
+    defaults = EnvOptions().model_dump(include=set(RECORDED))
     return {key: origin[key] for key, unset in defaults.items() if origin.get(key, unset) != unset}
 
 

@@ -8,6 +8,8 @@ from pydantic import BeforeValidator, Field
 from marl_offline.settings import Count, Settings
 
 MAX_EPISODE_STEPS = 10_000
+# A policy keeps these, so that it can be evaluated as its run was set up.
+RECORDED = ("env_args", "team", "others", "max_episode_steps")
 
 
 def _as_text(value: Any) -> Any:

@@ -51,7 +51,7 @@ def train(config: PathLike | None = None, **overrides: Any) -> Run:
     settings |= parsed.values()
     if isinstance(parsed.run.mapping, Path):
         settings["mapping"] = _recorded(parsed.run.mapping)
-    _resolve_machine(settings)
+    _resolve_machine(settings)  # refuses a missing GPU before any loading
     if not isinstance(out, str | os.PathLike | None):
         raise InputError(f"'out' should be the path of a folder, not {out!r}. In YAML, quote it.")
     folder = None if out is None else RunFolder(Path(os.path.expanduser(out)))  # noqa: PTH111

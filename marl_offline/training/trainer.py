@@ -9,6 +9,7 @@ from marl_offline.errors import InputError, TrainingError
 from marl_offline.policy import Policy
 from marl_offline.rollout.environments import Environment
 from marl_offline.rollout.evaluation import score
+from marl_offline.rollout.options import RECORDED
 from marl_offline.tensorfile import Tensors
 from marl_offline.training.board import Board
 from marl_offline.training.folder import RunFolder
@@ -38,10 +39,7 @@ class Trainer:
         self.board: Board | None = None
 
     def policy(self) -> Policy:
-        origin = {
-            key: self.settings[key]
-            for key in ("algo", "seed", "env", "env_args", "team", "others", "max_episode_steps")
-        }
+        origin = {key: self.settings[key] for key in ("algo", "seed", "env", *RECORDED)}
         return self.learner.policy(origin | {"step": self.learner.step, "data": self.data.origin})
 
     def result(self) -> dict[str, Any]:

@@ -8,6 +8,7 @@ EXTRAS = {
     "gif": ["pillow>=10"],
     "mpe": ["mpe2>=1.2"],
     "mujoco": ["gymnasium-robotics>=1.4", "mujoco>=3.3,<4.3"],
+    "onnx": ["onnx>=1.18", "onnxscript>=0.5"],
     "plots": ["matplotlib>=3.8"],
     "tables": ["pandas>=2.2", "pyarrow>=15"],
     "vault": ["tensorstore>=0.1.60"],
@@ -46,7 +47,7 @@ setup(
         "all": sorted({package for extra in EXTRAS.values() for package in extra}),
         "dev": [
             *("hypothesis", "mypy", "psutil", "pytest", "pytest-xdist", "ruff", "types-PyYAML"),
-            *("minari", "pymunk"),  # real packages that tests check against
+            *("minari", "onnxruntime", "pymunk"),  # real packages that tests check against
         ],
     },
     entry_points={

@@ -15,17 +15,23 @@ _HOMES = {
     "catalogue": "listing",
     "collect": "rollout.collection",
     "convert": "data.conversion",
+    "dagger": "online.dagger",
     "download": "data.downloads",
+    "estimate": "estimation.estimate",
     "evaluate": "rollout.evaluation",
+    "export": "exporting",
+    "finetune": "online.finetuning",
     "from_arrays": "data.logs.arrays",
     "from_table": "data.logs.table",
     "inspect": "data.inspection",
     "load_dataset": "data.formats",
     "load_policy": "policy",
+    "recover_rewards": "online.rewards",
     "report": "experiments.report",
     "split": "data.subsets",
     "sweep": "experiments.sweep",
     "train": "training.train",
+    "train_online": "online.scratch",
 }
 __all__ = list(_HOMES)
 

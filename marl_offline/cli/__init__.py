@@ -5,11 +5,11 @@ import sys
 import warnings
 from typing import Any
 
-from marl_offline.cli import data, runs, sweeps
+from marl_offline.cli import data, deployment, online, runs, sweeps
 from marl_offline.cli.common import app
 from marl_offline.errors import DataWarning, InputError, TrainingError
 
-__all__ = ["app", "data", "main", "runs", "sweeps"]
+__all__ = ["app", "data", "deployment", "main", "online", "runs", "sweeps"]
 
 
 def main() -> None:

@@ -1,0 +1,1 @@
+"""Verbs that choose a trained policy from logs and ship it."""

@@ -13,6 +13,7 @@ EXTRAS = {
     "tables": ["pandas>=2.2", "pyarrow>=15"],
     "vault": ["tensorstore>=0.1.60"],
 }
+TASKS = ["bridge", "spread", "xor"]
 
 setup(
     name="marl-offline",
@@ -52,6 +53,8 @@ setup(
     },
     entry_points={
         "console_scripts": ["marl-offline = marl_offline.cli:main"],
-        "marl_offline.envs": ["spread = marl_offline_envs.spread:Spread"],
+        "marl_offline.envs": [
+            f"{name} = marl_offline_envs.{name}:{name.title().replace('_', '')}" for name in TASKS
+        ],
     },
 )

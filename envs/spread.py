@@ -1,6 +1,7 @@
 """Cooperative navigation: N agents cover N landmarks without colliding.
 
 Many copies step at once. Dynamics, observations and rewards equal mpe2's `simple_spread_v4`.
+`variant="omar"` is the task behind the datasets of OMAR (Pan et al., 2022).
 """
 
 from collections.abc import Callable, Sequence
@@ -11,6 +12,7 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 
+from .arguments import require_counts, require_flags
 from .parallel import ParallelTask
 
 Array = NDArray[Any]
@@ -22,6 +24,7 @@ THRUST = 5.0
 DIAMETER = 0.3
 CONTACT_FORCE = 100.0
 CONTACT_MARGIN = 1e-3
+OMAR_LANDMARK_CAP, OMAR_COLLISION_COST = 10.0, 5.0
 PICTURE_SIDE, PICTURE_REACH = 320, 1.5  # pixels, and the distance from the centre to an edge
 AGENT_COLOUR, LANDMARK_COLOUR, LANDMARK_RADIUS = (90, 90, 215), (64, 64, 64), 0.05
 # Name: (whether landmarks are shared out, the chance of a random action)
@@ -36,56 +39,70 @@ class Spread:
     def __init__(
         self,
         N: int = 3,
-        local_ratio: float = 0.5,
+        local_ratio: float | None = None,
         max_cycles: int = 25,
-        continuous_actions: bool = False,
+        continuous_actions: bool | None = None,
         render_mode: str | None = None,
+        variant: str = "mpe2",
     ) -> None:
-        if not all(isinstance(count, int) and count > 0 for count in (N, max_cycles)):
-            raise ValueError("N and max_cycles must be positive whole numbers")
+        if variant not in ("mpe2", "omar"):
+            raise ValueError("variant must be mpe2 or omar")
+        self.omar = variant == "omar"
+        if self.omar and (local_ratio is not None or continuous_actions is False):
+            raise ValueError("variant omar has no local_ratio, and always has continuous_actions")
+        local_ratio = 0.5 if local_ratio is None else local_ratio
+        continuous_actions = self.omar if continuous_actions is None else continuous_actions
+        require_counts(N=N, max_cycles=max_cycles)
+        require_flags(continuous_actions=continuous_actions)
         if not 0 <= local_ratio <= 1:
             raise ValueError("local_ratio must be between 0 and 1")
-        if not isinstance(continuous_actions, bool):
-            raise ValueError("continuous_actions must be true or false")
         if render_mode not in (None, "rgb_array"):
             raise ValueError("the only render_mode is rgb_array")
         self.count, self.local_ratio, self.max_cycles = N, local_ratio, max_cycles
         self.continuous, self.render_mode = continuous_actions, render_mode
         self.possible_agents = [f"agent_{index}" for index in range(N)]
         self.teammates = np.nonzero(~np.eye(N, dtype=bool))[1].reshape(N, N - 1)
+        self.reach = 2 if self.omar and N > 3 else 1  # of the square in which everything starts
+        # A continuous action has one number, from `least` to 1, for each direction.
+        self.directions, self.least = (np.eye(2), -1) if self.omar else (MOVES, 0)
 
     def observation_space(self, agent: str) -> spaces.Space:
         return spaces.Box(-np.inf, np.inf, (6 * self.count,), np.float32)
 
     def action_space(self, agent: str) -> spaces.Space:
         if self.continuous:
-            return spaces.Box(0, 1, (len(MOVES),), np.float32)
+            return spaces.Box(self.least, 1, (len(self.directions),), np.float32)
         return spaces.Discrete(len(MOVES))
 
     def reset(self, seeds: Sequence[int]) -> dict[str, Array]:
         """Start one episode per seed. The first seed draws the whole batch."""
         places = np.random.default_rng(seeds[0]).uniform(-1, 1, (len(seeds), 2, self.count, 2))
-        self.position, self.landmark = places.transpose(1, 3, 2, 0).copy()
+        self.position, self.landmark = self.reach * places.transpose(1, 3, 2, 0).copy()
         self.velocity = np.zeros_like(self.position)
         self.cycle = 0
         return {"observations": self._observe()}
 
     def step(self, actions: Array) -> dict[str, Array]:
         """Take `[copy, agent, column]` actions."""
-        push = actions @ MOVES if self.continuous else MOVES[actions[..., 0]]
-        self.position = self.position + TIME_STEP * self.velocity
+        push = actions @ self.directions if self.continuous else MOVES[actions[..., 0]]
         force = THRUST * push.T + self._contact()
-        self.velocity = VELOCITY_KEPT * self.velocity + TIME_STEP * force
+        before, self.velocity = self.velocity, VELOCITY_KEPT * self.velocity + TIME_STEP * force
+        self.position = self.position + TIME_STEP * (self.velocity if self.omar else before)
         self.cycle += 1
         observations = self._observe()
-        uncovered = _length(self.to_landmarks).min(0).sum(0)
-        collisions = (self.gaps < DIAMETER).sum(1)
-        rewards = (self.local_ratio - 1) * uncovered - self.local_ratio * collisions
         return {
             "observations": observations,
-            "rewards": rewards.T,
+            "rewards": self._rewards().T,
             "truncated": np.full(len(actions), self.cycle >= self.max_cycles),
         }
+
+    def _rewards(self) -> Array:
+        nearest = _length(self.to_landmarks).min(0)
+        collisions = (self.gaps < DIAMETER).sum(1)
+        if self.omar:
+            closeness = 1 / np.maximum(nearest, 1 / OMAR_LANDMARK_CAP)
+            return closeness.sum(0) - OMAR_COLLISION_COST * collisions
+        return (self.local_ratio - 1) * nearest.sum(0) - self.local_ratio * collisions
 
     def _contact(self) -> Array:
         """Soft repulsion between overlapping agents, from the offsets last observed."""
@@ -109,7 +126,7 @@ class Spread:
 
     def render(self) -> Array:
         """The first copy as an RGB picture."""
-        axis = np.linspace(-PICTURE_REACH, PICTURE_REACH, PICTURE_SIDE)
+        axis = self.reach * np.linspace(-PICTURE_REACH, PICTURE_REACH, PICTURE_SIDE)
         pixels = np.stack(np.meshgrid(axis, -axis))[..., None]
         picture = np.full((PICTURE_SIDE, PICTURE_SIDE, 3), 255, np.uint8)
         for centres, radius, colour in (
@@ -131,8 +148,8 @@ class Spread:
             to_goal = np.take_along_axis(offsets, goals[..., None, None], 2)[:, :, 0]
             error = to_goal - 0.35 * observations[..., :2]  # where coasting would leave it
             if self.continuous:
-                actions = (error @ MOVES.T / 0.17).clip(0, 1)
-                random = rng.random(actions.shape)
+                actions = (error @ self.directions.T / 0.17).clip(self.least, 1)
+                random = rng.uniform(self.least, 1, actions.shape)
             else:
                 closeness = 2 * error @ MOVES.T - 0.17 * np.square(MOVES).sum(1)
                 actions = closeness.argmax(-1)[..., None]

@@ -5,10 +5,18 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 LAYERS = ["maths", "networks", "algorithms", "training", "experiments", "cli"]
+# What stands beside the layers, and the highest layer that it may import.
+BRANCHES = {
+    "tabular": "maths",
+    "export": "training",
+    "estimation": "training",
+    "online": "training",
+}
 
 
-def imports(folder):
-    for path in folder.rglob("*.py"):
+def imports(part):
+    """All that a package, or a module of that name, imports."""
+    for path in [*part.rglob("*.py"), *part.parent.glob(f"{part.name}.py")]:
         for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
             if isinstance(node, ast.Import):
                 yield from (alias.name for alias in node.names)
@@ -16,9 +24,11 @@ def imports(folder):
                 yield from (f"{node.module}.{alias.name}" for alias in node.names)
 
 
-@pytest.mark.parametrize("layer", ["data", *LAYERS[:-1]])
+@pytest.mark.parametrize("layer", ["data", *LAYERS[:-1], *BRANCHES])
 def test_imports_point_one_way(layer):
-    above = LAYERS if layer == "data" else LAYERS[LAYERS.index(layer) + 1 :]
+    above = LAYERS if layer == "data" else LAYERS[LAYERS.index(BRANCHES.get(layer, layer)) + 1 :]
+    if layer not in BRANCHES and "experiments" in above:
+        above = [*above, *BRANCHES]
     forbidden = tuple(f"marl_offline.{name}" for name in above)
     assert not [
         name for name in imports(ROOT / "marl_offline" / layer) if name.startswith(forbidden)

@@ -97,8 +97,33 @@ def test_the_expert_covers_every_landmark(agents):
     assert -data.rewards[data.final_rows - 1].mean() / agents < 0.15
 
 
-def test_continuous_scripts_rank_by_quality():
-    arguments = {"continuous_actions": True}
+def test_omar_variant_has_the_published_random_return():
+    data = mo.collect("spread", "random", episodes=10_000, env_args={"variant": "omar"})
+    assert data.mean_return == pytest.approx(159.8, abs=2)  # 3 standard errors
+    assert data.actions.shape[1:] == (3, 2) and data.actions.min() < -0.99
+
+
+def test_omar_variant_moves_at_once_and_pays_for_closeness():
+    task = Spread(N=2, variant="omar")
+    task.reset([0])
+    task.position[..., 0] = [[0, 0.35], [0, 0]]
+    task.landmark[..., 0] = [[0.05, 0.3], [0.05, 0.5]]
+    task._observe()
+    frame = task.step(np.array([[[1, 0], [-1, 0]]]))
+    np.testing.assert_allclose(
+        frame["observations"][0, :, :4], [[0.5, 0, 0.05, 0], [-0.5, 0, 0.3, 0]]
+    )
+    np.testing.assert_allclose(frame["rewards"], [[10 + 1 / 0.5 - 5] * 2])
+
+
+@pytest.mark.parametrize(("agents", "reach"), [(3, 1), (4, 2)])
+def test_omar_variant_gives_larger_teams_more_room(agents, reach):
+    places = Spread(N=agents, variant="omar").reset(range(500))["observations"][..., 2:4]
+    assert abs(places).max() == pytest.approx(reach, abs=0.02)
+
+
+@pytest.mark.parametrize("arguments", [{"continuous_actions": True}, {"variant": "omar"}])
+def test_continuous_scripts_rank_by_quality(arguments):
     random, medium, expert = (
         mo.collect("spread", name, episodes=300, env_args=arguments).mean_return
         for name in ("random", "medium", "expert")
@@ -107,8 +132,17 @@ def test_continuous_scripts_rank_by_quality():
 
 
 @pytest.mark.parametrize(
-    "arguments", [{"N": 0}, {"local_ratio": 2}, {"continuous_actions": "no"}, {"agents": 3}]
+    "arguments",
+    [
+        {"N": 0},
+        {"local_ratio": 2},
+        {"continuous_actions": "no"},
+        {"agents": 3},
+        {"variant": "v2"},
+        {"local_ratio": 0.5, "variant": "omar"},
+        {"continuous_actions": False, "variant": "omar"},
+    ],
 )
 def test_bad_arguments_are_named(arguments):
-    with pytest.raises(mo.InputError, match=next(iter(arguments))):
+    with pytest.raises(mo.InputError, match=f"}}: .*{next(iter(arguments))}"):
         mo.collect("spread", env_args=arguments)

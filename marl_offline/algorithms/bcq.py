@@ -6,31 +6,28 @@ cloned policy finds plausible. Departures: the discrete TD error is squared, not
 acting ranks proposals by the same mix of critics as the target.
 """
 
-from typing import Annotated
-
 import torch
-from pydantic import Field
 
 from marl_offline.algorithms.base import Algorithm, Losses, Phase, Update
 from marl_offline.algorithms.config import ReturnsConfig, Widths
-from marl_offline.algorithms.parts.cloning import cloning_loss
+from marl_offline.algorithms.parts.cloning import cloning_loss, output_size
 from marl_offline.algorithms.parts.q_learning import QLearning
 from marl_offline.data.batch import Batch
-from marl_offline.maths.distributions import best, certain, choices
-from marl_offline.maths.masked import exclude, masked_mean
+from marl_offline.maths.distributions import certain
+from marl_offline.maths.masked import masked_mean
 from marl_offline.maths.weights import min_max_mix
 from marl_offline.networks.actors import Actor
 from marl_offline.networks.generators import VAE, Perturbation, Perturbed
 from marl_offline.networks.recipes import Deployable
-from marl_offline.networks.selectors import BestProposal, Greedy, plausible
+from marl_offline.networks.selectors import BestProposal, Greedy, greedy
 from marl_offline.settings import Count, Fraction
 
 LOGIT_DECAY = 0.01
 
 
 class BCQConfig(ReturnsConfig):
-    threshold: Annotated[float, Field(ge=0, lt=1)] = 0.5
-    """Discrete: allow actions more than this share as likely as the likeliest. 0 allows all."""
+    threshold: Fraction = 0.5
+    """Discrete: allow actions at least this share as likely as the likeliest. 0 allows all."""
     perturbation: Fraction = 0.05
     """Continuous: Φ, how far an action may move, in halves of its range."""
     pessimism: Fraction = 0.75
@@ -76,15 +73,14 @@ class BCQ(Algorithm):
         return [Phase(updates)]
 
     def discrete_losses(self, batch: Batch) -> Losses:
-        now, ahead, actions = batch.now, batch.next, choices(batch.now.legal)
+        now, ahead = batch.now, batch.next
         with torch.no_grad():
-            allowed = plausible(self.behaviour(ahead), self.config.threshold)
-            greedy = best(exclude(self.q.online(ahead)(actions)[0], allowed))
-            next_values, next_policy = self.q.target(ahead), certain(greedy, ahead.legal)
+            chosen = greedy(self.q.online(ahead), self.behaviour, self.config.threshold)
+            next_values, next_policy = self.q.target(ahead), certain(chosen, ahead.legal)
         values, behaviour = self.q.online(now), self.behaviour(now)
-        size = (behaviour.outputs.square() * now.legal).mean(-1)
-        cloning = cloning_loss(behaviour, batch) + LOGIT_DECAY * masked_mean(size, batch.valid)
-        losses = self.q.losses(batch, values, next_values(greedy)[0], next_values, next_policy)
+        size = masked_mean(output_size(behaviour), batch.valid)
+        cloning = cloning_loss(behaviour, batch) + LOGIT_DECAY * size
+        losses = self.q.losses(batch, values, next_values(chosen)[0], next_values, next_policy)
         return losses | self.q.teaching(batch, values) | {"behaviour_loss": cloning}
 
     def vae_losses(self, batch: Batch) -> Losses:

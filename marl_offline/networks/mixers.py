@@ -22,9 +22,16 @@ MixerName = Literal["linear", "vdn", "qmix", "none"]
 class Mixing:
     mix: Callable[[Tensor], Tensor]
     credit: Tensor  # [B, T, agent]: each agent's weight w_i ≥ 0 in the team's value
+    shift: Callable[[Tensor, Tensor], Tensor] | None = None  # `one_by_one`, if `mix` is not linear
 
     def __call__(self, values: Tensor) -> Tensor:
         return self.mix(values)
+
+    def one_by_one(self, values: Tensor, changes: Tensor) -> Tensor:
+        """`[..., agent]`: the team's value if that agent's value alone moved by its change."""
+        if self.shift is None:
+            return self.mix(values) + self.credit * changes
+        return self.shift(values, changes)
 
 
 class StateFunction(MLP):
@@ -86,11 +93,18 @@ class QMIX(nn.Module):
         second = self.second(state).abs()
         first_bias, second_bias = self.first_bias(state), self.second_bias(state)
 
+        def parts(values: Tensor) -> Tensor:
+            return (values * steps.present)[..., None] * first
+
         def mix(values: Tensor) -> Tensor:
-            hidden = F.elu(((values * steps.present)[..., None] * first).sum(-2) + first_bias)
+            hidden = F.elu(parts(values).sum(-2) + first_bias)
             return (hidden * second).sum(-1, keepdim=True) + second_bias
 
-        return Mixing(mix, _shares((first * second[..., None, :]).sum(-1) * steps.present))
+        def shift(values: Tensor, changes: Tensor) -> Tensor:
+            hidden = F.elu((parts(values).sum(-2) + first_bias)[..., None, :] + parts(changes))
+            return (hidden * second[..., None, :]).sum(-1) + second_bias
+
+        return Mixing(mix, _shares((first * second[..., None, :]).sum(-1) * steps.present), shift)
 
 
 def make_mixer(name: MixerName, layout: Layout, hidden: int, width: int, bias: bool) -> nn.Module:

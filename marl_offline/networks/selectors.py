@@ -10,15 +10,29 @@ from marl_offline.maths.distributions import Categorical, best, choices
 from marl_offline.maths.masked import exclude
 from marl_offline.maths.weights import best_of_n_shares, min_max_mix
 from marl_offline.networks.actors import Actor
-from marl_offline.networks.critics import Critic
+from marl_offline.networks.critics import ActionValues, Critic
 from marl_offline.networks.layout import Layout
 from marl_offline.networks.recipes import Deployable
 
 
 def plausible(behaviour: Categorical, threshold: float) -> Tensor:
-    """`[choice, ...]`: legal actions more than `threshold` times as likely as the likeliest."""
+    """`[choice, ...]`: legal actions at least `threshold` times as likely as the likeliest."""
     gap = behaviour.logits - behaviour.logits.amax(0)
-    return gap > (math.log(threshold) if threshold else -1e20)
+    return gap >= (math.log(threshold) if threshold else -1e20)
+
+
+def greedy(values: ActionValues, behaviour: Actor | None = None, threshold: float = 0) -> Tensor:
+    """The legal discrete action of greatest mean value that `behaviour` finds plausible."""
+    steps = values.steps
+    allowed = steps.legal.movedim(-1, 0)
+    if behaviour is not None:
+        allowed = plausible(behaviour(steps), threshold)
+    return best(exclude(values(choices(steps.legal)).mean(0), allowed))
+
+
+def best_action(actions: Tensor, scores: Tensor) -> Tensor:
+    """Of `[draw, ..., dimension]` continuous actions, those with the greatest score."""
+    return torch.gather(actions, 0, best(scores)[None, ..., None].expand_as(actions[:1]))[0]
 
 
 class Greedy(Deployable):
@@ -31,10 +45,7 @@ class Greedy(Deployable):
         self.critic, self.behaviour, self.threshold = critic, behaviour, threshold
 
     def act(self, steps: Steps, noise: Tensor) -> Tensor:
-        allowed = steps.legal.movedim(-1, 0)
-        if self.behaviour is not None:
-            allowed = plausible(self.behaviour(steps), self.threshold)
-        return best(exclude(self.critic(steps)(choices(steps.legal)).mean(0), allowed))
+        return greedy(self.critic(steps), self.behaviour, self.threshold)
 
 
 class LikeliestBest(Deployable):
@@ -67,5 +78,4 @@ class BestProposal(Deployable):
         proposals = self.proposer.propose(
             steps, noise.unflatten(-1, (self.count, -1)).movedim(-2, 0)
         )
-        winner = best(min_max_mix(self.critic(steps)(proposals), self.pessimism))
-        return torch.gather(proposals, 0, winner[None, ..., None].expand_as(proposals[:1]))[0]
+        return best_action(proposals, min_max_mix(self.critic(steps)(proposals), self.pessimism))

@@ -181,10 +181,12 @@ def test_isolated_learner_is_untouched_by_the_data_of_others(algo, kind, variant
 
 @pytest.mark.parametrize("algo", BUILT_IN)
 def test_one_step_is_a_whole_run_for_one_agent(algo):
-    data = mo.collect("spread", episodes=3, env_args={"N": 1, "continuous_actions": True})
+    continuous = "continuous" in BUILT_IN[algo].actions
+    data = mo.collect("spread", episodes=3, env_args={"N": 1, "continuous_actions": continuous})
     result = mo.train(algo=algo, data=data, steps=1, hidden=[8])
     assert any(name.endswith("loss") for name in result.history[-1])
-    assert result.policy.act({"agent_0": np.zeros(6)})[0]["agent_0"].shape == (5,)
+    action = result.policy.act({"agent_0": np.zeros(6)})[0]["agent_0"]
+    assert np.shape(action) == ((5,) if continuous else ())
 
 
 def test_refusals_name_the_reason():
@@ -194,4 +196,4 @@ def test_refusals_name_the_reason():
         mo.train(algo="iql", data=awkward("multi_discrete"))
     with pytest.raises(mo.InputError, match="returns=retrace needs action probabilities"):
         mo.train(algo="bcq", returns="retrace", data=awkward("continuous"))
-    assert [name for name, a in BUILT_IN.items() if len(a.actions) < 2] == ["edac"]
+    assert [name for name, a in BUILT_IN.items() if len(a.actions) < 2] == ["edac", "qmix_bcq"]

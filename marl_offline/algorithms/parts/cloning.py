@@ -3,7 +3,7 @@
 from torch import Tensor
 
 from marl_offline.data.batch import Batch
-from marl_offline.maths.distributions import Distribution, Gaussian
+from marl_offline.maths.distributions import Categorical, Distribution, Gaussian
 from marl_offline.maths.masked import masked_mean
 
 
@@ -18,3 +18,10 @@ def distance(policy: Distribution, actions: Tensor) -> Tensor:
     if isinstance(policy, Gaussian):
         return (policy.mode - actions).square().sum(-1)
     return -policy.log_prob(actions)
+
+
+def output_size(policy: Distribution) -> Tensor:
+    """The mean square of a continuous policy's action, or of a discrete one's legal logits."""
+    if isinstance(policy, Categorical):
+        return (policy.outputs.square() * policy.legal).mean(-1)
+    return policy.mode.square().mean(-1)

@@ -26,7 +26,12 @@ class QLearning(nn.Module):
     """
 
     def __init__(
-        self, algorithm: Algorithm, ensemble: int, acts: bool = False, has_policy: bool = True
+        self,
+        algorithm: Algorithm,
+        ensemble: int,
+        acts: bool = False,
+        has_policy: bool = True,
+        kind: type[Critic] = Critic,
     ) -> None:
         super().__init__()
         config, layout = algorithm.config, algorithm.layout
@@ -38,7 +43,7 @@ class QLearning(nn.Module):
                 f"returns={config.returns} needs action probabilities, which {algorithm.name} "
                 f"does not have on {layout.kind} actions. Use one_step, n_step or lambda."
             )
-        self.online = Critic(layout, config.critic_shape(), ensemble)
+        self.online = kind(layout, config.critic_shape(), ensemble)
         self.target = algorithm.target_of(self.online)
         ratios = config.returns in ("importance", "retrace")
         self.behaviour = Actor(layout, config.shape()) if ratios else None

@@ -1,0 +1,112 @@
+"""What the multi-agent baselines share: a critic of the team's actions, mixed or joint."""
+
+from typing import Literal, Self
+
+import torch
+from pydantic import model_validator
+from torch import Tensor, nn
+
+from marl_offline.algorithms.base import Algorithm, Losses
+from marl_offline.algorithms.config import ReturnsConfig
+from marl_offline.algorithms.parts.q_learning import QLearning
+from marl_offline.data.batch import Batch, Steps
+from marl_offline.errors import InputError
+from marl_offline.maths.returns import CORRECTED
+from marl_offline.networks.actors import Actor
+from marl_offline.networks.critics import ActionValues, Critic
+from marl_offline.networks.joint_critic import JointCritic
+from marl_offline.networks.mixers import MixerName, NoMixer, make_mixer
+from marl_offline.networks.selectors import greedy
+from marl_offline.settings import Count
+
+Form = MixerName | Literal["joint"]  # joint critics read their teammates' actions
+
+
+class MixerConfig(ReturnsConfig):
+    """The further options of algorithms that mix their agents' values."""
+
+    mixer: Literal["auto"] | MixerName = "auto"
+    """How agents' values make the team's. `auto` is the paper's way, or `none` for own rewards."""
+    mixer_hidden: Count = 64
+    """The width of the mixer's hypernetworks."""
+    mixer_width: Count = 32
+    """The width of QMIX's mixing layer."""
+
+    @model_validator(mode="after")
+    def _mixes_one_reward(self) -> Self:
+        if self.reward == "own" and self.mixer not in ("auto", "none"):
+            raise ValueError(
+                f"mixer={self.mixer} learns the team's reward, so it needs reward=team"
+            )
+        return self
+
+
+class TeamQ(Algorithm):
+    """Subclasses call `build_critic`, and read values through `together` and `alone`."""
+
+    def build_critic(self, form: Form, ensemble: int = 1, acts: bool = False) -> None:
+        config = self.config
+        if config.returns in CORRECTED:
+            raise InputError(
+                f"returns={config.returns} corrects for one agent's actions, which does not suit "
+                f"{self.name}. Use one_step, n_step or lambda."
+            )
+        self.q = QLearning(self, ensemble, acts, kind=JointCritic if form == "joint" else Critic)
+        self.mixer: nn.Module = NoMixer()
+        if form not in ("joint", "none"):
+            self.mixer = make_mixer(
+                form, self.layout, config.mixer_hidden, config.mixer_width, bias=True
+            )
+        self.target_mixer = self.target_of(self.mixer)
+
+    def configured(self, published: Form) -> Form:
+        """The form that `mixer` asks for. A lone agent or an own reward has nothing to mix."""
+        if self.config.mixer != "auto":
+            return self.config.mixer
+        return published if self.config.reward == "team" and self.layout.agents > 1 else "none"
+
+    @property
+    def critic(self) -> Critic:
+        return self.q.online
+
+    @property
+    def critic_rates(self) -> dict[nn.Module, float]:
+        return self.q.rates | {self.mixer: self.config.critic_rate}
+
+    def together(self, steps: Steps, target: bool = False) -> ActionValues:
+        """The team's value when all agents take the given actions."""
+        critic, mixer = (self.q.target, self.target_mixer) if target else (self.critic, self.mixer)
+        if isinstance(critic, JointCritic):
+            return critic.together(steps)
+        values, mixing = critic(steps), mixer(steps)
+        return ActionValues(lambda actions: mixing(values(actions)), steps)
+
+    def alone(self, steps: Steps) -> ActionValues:
+        """For each agent, the team's value when only that agent leaves its logged action."""
+        values = self.critic(steps)
+        if isinstance(self.mixer, NoMixer):
+            return values
+        mixing = self.mixer(steps)
+
+        def at(actions: Tensor) -> Tensor:
+            own = values(actions)
+            logged = values.logged[:, None] if own.ndim > values.logged.ndim else values.logged
+            return mixing.one_by_one(logged, own - logged)
+
+        return ActionValues(at, steps)
+
+    def double_q_losses(
+        self,
+        batch: Batch,
+        values: ActionValues,
+        behaviour: Actor | None = None,
+        threshold: float = 0,
+    ) -> Losses:
+        """QMIX's TD loss: each agent picks by its own critic, and the target values the picks."""
+        with torch.no_grad():
+            chosen = greedy(self.critic(batch.next), behaviour, threshold)
+            next_value = self.together(batch.next, target=True)(chosen)[0]
+        losses = self.q.losses(batch, values, next_value)
+        if self.q.student is not None:
+            losses |= self.q.teaching(batch, self.critic(batch.now))
+        return losses

@@ -1,0 +1,50 @@
+"""A central critic, which sees what every agent does."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from marl_offline.data.batch import Steps
+from marl_offline.maths.distributions import pick
+from marl_offline.networks.critics import ActionValues, Critic
+from marl_offline.networks.layout import Layout, Shape
+from marl_offline.networks.network import Network, join
+
+
+class JointCritic(Critic):
+    """`Q_i(s, a_i, a_-i)`, on the global state and the agent's own observations.
+
+    Calling it gives values of the agent's own action, while teammates keep their logged ones.
+    """
+
+    others: Tensor
+
+    def __init__(self, layout: Layout, shape: Shape, ensemble: int = 1) -> None:
+        super().__init__(layout, shape, ensemble)
+        slots, joint = layout.slots, layout.agents * layout.slots
+        outputs, extra = (slots, joint) if self.discrete else (1, slots + joint)
+        self.network = Network(layout, replace(shape, reads_state=True), outputs, extra, ensemble)
+        others = (1 - torch.eye(layout.agents)).repeat_interleave(slots, 1)
+        self.register_buffer("others", others, persistent=False)
+
+    def forward(self, steps: Steps) -> ActionValues:
+        return self._facing(self.network.encode(steps), steps, steps.actions)
+
+    def together(self, steps: Steps) -> ActionValues:
+        """Values of whole joint actions. Only continuous ones may have a draw axis."""
+        features = self.network.encode(steps)
+        return ActionValues(lambda actions: self._facing(features, steps, actions)(actions), steps)
+
+    def _facing(self, features: Tensor, steps: Steps, joint: Tensor) -> ActionValues:
+        """Values of each agent's action, while its teammates take their parts of `joint`."""
+        if self.discrete:
+            joint = joint[..., None] == torch.arange(steps.legal.shape[-1], device=joint.device)
+        teammates = (joint * steps.present[..., None]).flatten(-2)[..., None, :] * self.others
+        if self.discrete:
+            table = self.network.head(features, teammates).movedim(-1, 1)
+            return ActionValues(lambda actions: pick(table, actions), steps)
+        return ActionValues(
+            lambda actions: self.network.head(features, join([actions, teammates])).squeeze(-1),
+            steps,
+        )

@@ -105,7 +105,7 @@ class FiniteTask(ABC):
     @classmethod
     def parallel_env(cls, **arguments: Any) -> ParallelTask:
         """One copy of the task, behind PettingZoo's parallel interface."""
-        return ParallelTask(cls(**arguments), cls.__module__.rpartition(".")[2])
+        return ParallelTask(cls(**arguments), cls.__name__)
 
 
 def with_noise(script: Array, noise: float) -> Array:

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, TypeVar
 from torch import Tensor, nn
 
 from marl_offline.algorithms.config import AlgorithmConfig, TargetConfig
-from marl_offline.data.batch import Batch
+from marl_offline.data.batch import Batch, Steps
 from marl_offline.data.sampling import Sampler
 from marl_offline.data.team import ActionKind
 from marl_offline.networks.layout import Layout
@@ -83,6 +83,19 @@ class Algorithm(nn.Module):
     def deployed(self) -> Deployable:
         """The part that acts."""
         return self.actor
+
+    def team_value(self, steps: Steps) -> Tensor | None:
+        """The scaled return that the critics expect of the steps' actions, or None without any.
+
+        It is `[B, T, 1]` after a mixer, and otherwise each agent's own estimate. This default
+        averages the ensemble of `critic`, `q` or else `value`, through any `mixer`.
+        """
+        owner: Any = self
+        critic = owner.q.online if hasattr(self, "q") else getattr(self, "critic", None)
+        if critic is None:
+            return owner.value(steps).mean(0) if hasattr(self, "value") else None
+        values = critic(steps).logged
+        return (owner.mixer(steps)(values) if hasattr(self, "mixer") else values).mean(0)
 
     def target_of(self, source: Module) -> Module:
         """A copy that the trainer keeps moving towards `source`, at the configured rate."""

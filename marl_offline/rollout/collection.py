@@ -4,15 +4,12 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from marl_offline.data.dataset import Dataset
 from marl_offline.files import PathLike
 from marl_offline.rollout.behaviours import find_behaviour
 from marl_offline.rollout.environments import open_environment
-from marl_offline.rollout.episodes import Wave, play, report_cap, with_progress
-from marl_offline.rollout.interface import require_one_size
-from marl_offline.rollout.journal import Journal, Log, Rows
+from marl_offline.rollout.episodes import play, report_cap, with_progress
+from marl_offline.rollout.journal import Journal, Log
 from marl_offline.rollout.options import EnvOptions
 from marl_offline.settings import Count, Seed
 
@@ -48,24 +45,7 @@ def collect(
         episodes = range(log.episodes, config.episodes)
         waves = play(environment, acting, episodes, [config.seed], True, config.store_state)
         for wave in with_progress(waves, "collect", episodes):
-            log.add(_rows(wave))
+            log.add(wave.rows())
         data = log.finish()
     report_cap(data.endings, environment)
     return data
-
-
-def _rows(wave: Wave) -> Rows:
-    """A wave's episodes one after another, in a dataset's row layout."""
-    frames = wave.frames
-    require_one_size(frame.state for frame in frames)
-    after = [*frames[1:], frames[-1]]  # the final row's filler is cleared later
-    seen = ("observations", "present", "legal", "state")
-    columns = {
-        **{name: [getattr(frame, name) for frame in frames] for name in seen},
-        **{name: [getattr(frame, name) for frame in after] for name in ("rewards", "terminals")},
-        "actions": [*wave.actions, wave.actions[-1]],
-    }
-    copies, times = np.nonzero(np.arange(len(frames)) <= wave.lengths[:, None])
-    places = times * len(wave.lengths) + copies
-    rows = {k: np.concatenate(v).take(places, 0) for k, v in columns.items() if v[0] is not None}
-    return rows | {"lengths": wave.lengths, "endings": wave.endings}

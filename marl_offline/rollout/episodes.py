@@ -11,8 +11,9 @@ from marl_offline.data.dataset import Ending
 from marl_offline.data.spaces import Array
 from marl_offline.errors import DataWarning, InputError
 from marl_offline.rollout.behaviours import BehaviourFactory
-from marl_offline.rollout.interface import Behaviour, Environment, Frame
+from marl_offline.rollout.interface import Behaviour, Environment, Frame, require_one_size
 
+Rows = dict[str, Array]  # a dataset's arrays, before they are cleaned and checked
 Step = tuple[Array, Array, Frame]  # the copies that moved, their actions, and what followed
 
 
@@ -26,6 +27,23 @@ class Wave:
     won: Array
     frames: list[Frame] = field(default_factory=list)  # kept only when recording
     actions: list[Array] = field(default_factory=list)
+
+    def rows(self) -> Rows:
+        """The recorded episodes one after another, in a dataset's row layout."""
+        frames = self.frames
+        require_one_size(frame.state for frame in frames)
+        after = [*frames[1:], frames[-1]]  # the final row's filler is cleared later
+        seen, outcomes = ("observations", "present", "legal", "state"), ("rewards", "terminals")
+        columns = {
+            **{name: [getattr(frame, name) for frame in frames] for name in seen},
+            **{name: [getattr(frame, name) for frame in after] for name in outcomes},
+            "actions": [*self.actions, self.actions[-1]],
+        }
+        copies, times = np.nonzero(np.arange(len(frames)) <= self.lengths[:, None])
+        places = times * len(self.lengths) + copies
+        kept = {name: parts for name, parts in columns.items() if parts[0] is not None}
+        rows = {name: np.concatenate(parts).take(places, 0) for name, parts in kept.items()}
+        return rows | {"lengths": self.lengths, "endings": self.endings}
 
 
 def play(

@@ -3,17 +3,20 @@
 import json
 import shlex
 import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from marl_offline.data.spaces import Array
 from marl_offline.errors import DataWarning, InputError
 from marl_offline.files import PathLike
 from marl_offline.policy import Policy, load_policy
 from marl_offline.rollout.behaviours import policy_behaviour
 from marl_offline.rollout.environments import Environment, built_in_names, open_environment
-from marl_offline.rollout.episodes import play, report_cap, with_progress
+from marl_offline.rollout.episodes import Wave, play, report_cap, start_seeds, with_progress
 from marl_offline.rollout.gif import save_gif
 from marl_offline.rollout.options import RECORDED, EnvOptions
 from marl_offline.settings import Count, Seed, merge
@@ -34,16 +37,10 @@ def evaluate(policy: Policy | PathLike, env: Any = None, **options: Any) -> dict
     """Play a policy, or a run's. `env` is a name, an instance or a factory."""
     EvaluateConfig.parse(options, also_known=["env"])  # refuses a bad setting before any loading
     policy = load_policy(policy)
-    recorded: dict[str, Any] = {}
     if env is None:
         env, recorded = _recorded_environment(policy)
-    elif env == policy.origin.get("env"):
-        recorded = _options_in(policy.origin)
-    if recorded and env not in built_in_names():  # a file's word never reaches another's code
-        if dropped := {k: v for k, v in recorded.items() if k not in merge(options)}:
-            message = f"The run was set up with {dropped}. Repeat that to evaluate it alike."
-            warnings.warn(message, DataWarning, stacklevel=2)
-        recorded = {}
+    else:
+        recorded = reusable_options(policy, env, options)
     config = EvaluateConfig.parse(merge(recorded, options))
     if config.gif:
         drawing = {"render_mode": "rgb_array"} if isinstance(env, str) else {}
@@ -52,6 +49,17 @@ def evaluate(policy: Policy | PathLike, env: Any = None, **options: Any) -> dict
             save_gif(environment, behaviour, [config.seed, STREAM], config.gif)
     with open_environment(env, config.env_args, config) as environment:
         return score(policy, environment, config.episodes, config.seed, show=True)
+
+
+def reusable_options(policy: Policy, env: Any, given: dict[str, Any]) -> dict[str, Any]:
+    """How a run set up the environment `env`, if that is a built-in one."""
+    recorded = _options_in(policy.origin) if env == policy.origin.get("env") else {}
+    if env in built_in_names():  # a file's word never reaches another's code
+        return recorded
+    if dropped := {key: value for key, value in recorded.items() if key not in merge(given)}:
+        message = f"The run was set up with {dropped}. Repeat that to play it alike."
+        warnings.warn(message, DataWarning, stacklevel=3)
+    return {}
 
 
 def _options_in(origin: dict[str, Any]) -> dict[str, Any]:
@@ -79,10 +87,18 @@ def _recorded_environment(policy: Policy) -> tuple[str, dict[str, Any]]:
 
 
 def score(
-    policy: Policy, environment: Environment, episodes: int, seed: int, show: bool = False
+    policy: Policy,
+    environment: Environment,
+    episodes: int,
+    seed: int,
+    show: bool = False,
+    watch: Callable[[Wave], None] | None = None,
+    with_state: bool = False,
 ) -> dict[str, Any]:
+    """The scores of a policy. `watch` is shown every wave, with its frames."""
     behaviour = policy_behaviour(policy, environment)
-    played = play(environment, behaviour, range(episodes), [seed, STREAM])
+    played = play(environment, behaviour, range(episodes), [seed, STREAM], bool(watch), with_state)
+    played = _watched(played, watch) if watch else played
     waves = list(with_progress(played, "evaluate", range(episodes)) if show else played)
     by_agent, lengths, endings, won = (
         np.concatenate([getattr(wave, name) for wave in waves])
@@ -104,3 +120,15 @@ def score(
         result["normalised_score"] = 100 * gain / (references["expert"] - references["random"])
         result["reference_returns"] = references
     return result
+
+
+def _watched(waves: Iterator[Wave], watch: Callable[[Wave], None]) -> Iterator[Wave]:
+    for wave in waves:
+        watch(wave)
+        yield replace(wave, frames=[], actions=[])
+
+
+def first_state(environment: Environment, episodes: int, seed: int) -> Array | None:
+    """The global state with which `score` would begin, if the environment has one."""
+    seeds = start_seeds([seed, STREAM], min(episodes, environment.max_copies))
+    return environment.reset(seeds, with_state=True).state

@@ -18,13 +18,21 @@ from filelock import FileLock, Timeout
 from marl_offline.data.building import build_dataset
 from marl_offline.data.dataset import Dataset
 from marl_offline.data.formats import load_dataset, native
-from marl_offline.data.spaces import Array
 from marl_offline.data.team import Team
 from marl_offline.errors import DataWarning, InputError
+from marl_offline.rollout.episodes import Rows
 
 SAVE_SECONDS = 1.0  # the most work that finished episodes wait for before they are saved
 UNFINISHED = "This collection was interrupted. Repeat its command to finish it."
-Rows = dict[str, Array]
+
+
+def joined(parts: list[Rows]) -> Rows:
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
+def dataset_of(team: Team, parts: list[Rows], **about: Any) -> Dataset:
+    arrays: dict[str, Any] = joined(parts)
+    return build_dataset(team, **arrays, **about)
 
 
 class Log:
@@ -48,8 +56,7 @@ class Log:
         return data
 
     def _joined(self, parts: list[Rows], *notes: str) -> Dataset:
-        arrays: dict[str, Any] = {k: np.concatenate([part[k] for part in parts]) for k in parts[0]}
-        return build_dataset(self.team, **arrays, origin=self.origin, notes=notes)
+        return dataset_of(self.team, parts, origin=self.origin, notes=notes)
 
 
 class Journal(Log):

@@ -40,6 +40,8 @@ class RunConfig(EnvOptions, LoadOptions):
     """Updates between evaluations in `env`. With 0, only the final policy is evaluated."""
     eval_episodes: Count = 320
     """Episodes in each evaluation."""
+    log_values: bool = False
+    """In each evaluation, also log the critic's estimate and the discounted return obtained."""
 
 
 @dataclass(frozen=True)
@@ -49,11 +51,11 @@ class Config:
     learning: AlgorithmConfig
 
     @classmethod
-    def parse(cls, values: Mapping[str, Any]) -> "Config":
+    def parse(cls, values: Mapping[str, Any], kind: type[RunConfig] = RunConfig) -> "Config":
         """Split and validate settings, other than `data`, `env` and `out`."""
-        run = RunConfig.parse({k: v for k, v in values.items() if k in RunConfig.model_fields})
+        run = kind.parse({k: v for k, v in values.items() if k in kind.model_fields})
         algorithm = find_algorithm(run.algo)
-        options = {k: v for k, v in values.items() if k not in RunConfig.model_fields}
+        options = {k: v for k, v in values.items() if k not in kind.model_fields}
         for key in options.keys() - algorithm.Config.model_fields.keys():
             owners = [
                 name for name, other in registered().items() if key in other.Config.model_fields
@@ -62,7 +64,7 @@ class Config:
                 raise InputError(
                     f"{run.algo} has no setting '{key}'. These do: {', '.join(owners)}."
                 )
-        others = [*RunConfig.model_fields, "data", "env", "out"]
+        others = [*kind.model_fields, "data", "env", "out"]
         return cls(run, algorithm, algorithm.Config.parse(options, also_known=others))
 
     def values(self) -> dict[str, Any]:

@@ -23,7 +23,7 @@ LOCK = ".run.lock"
 PACKAGES = ("marl-offline", "torch", "numpy", "pettingzoo", "gymnasium")
 # These may differ when a run is continued: `data` is compared by content, `steps` may grow.
 FREE_SETTINGS = {"data", "steps", "checkpoint_every", "log_every"}
-FREE_SETTINGS |= {"eval_every", "eval_episodes", "env_workers"}
+FREE_SETTINGS |= {"eval_every", "eval_episodes", "env_workers", "log_values"}
 KEPT_SETTINGS = {"device": "auto", "engine": "auto", "threads": None}
 
 
@@ -79,18 +79,17 @@ class RunFolder:
         write_text(self.path / "result.json", json.dumps(result, indent=1))
 
     def continued_settings(
-        self, asked: dict[str, Any], fingerprint: str, header: dict[str, Any]
+        self, asked: dict[str, Any], begun: dict[str, Any], changed_inputs: str | None
     ) -> dict[str, Any]:
         """The settings to go on with. Refuses any that would make this another run."""
-        begun = header["settings"]
         settings = asked | {k: begun[k] for k, auto in KEPT_SETTINGS.items() if asked[k] == auto}
         differences = [
             f"{key} was {begun[key]!r} and is now {value!r}"
             for key, value in settings.items()
             if key not in FREE_SETTINGS and begun.get(key, value) != value
         ]
-        if fingerprint != header["fingerprint"]:
-            differences.append("the content of the data differs")
+        if changed_inputs:
+            differences.append(f"the content of {changed_inputs} differs")
         if settings["steps"] < begun["steps"]:
             differences.append(f"steps was {begun['steps']} and cannot fall to {settings['steps']}")
         if differences:

@@ -19,8 +19,10 @@ SETTINGS = (*LoadOptions.model_fields, *EnvOptions.model_fields)  # those that `
 
 
 def require_environment(run: RunConfig, env: Any) -> None:
-    if env is None and (run.env_args or run.others or run.eval_every):
-        raise InputError("env_args, others and eval_every need an environment. Set 'env'.")
+    if env is None and (run.env_args or run.others or run.eval_every or run.log_values):
+        raise InputError(
+            "env_args, others, eval_every and log_values need an environment. Set 'env'."
+        )
 
 
 @contextmanager

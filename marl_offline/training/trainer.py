@@ -2,13 +2,15 @@
 
 import math
 import time
+from functools import cached_property
 from typing import Any
 
 from marl_offline.console import progress_bar
 from marl_offline.errors import InputError, TrainingError
 from marl_offline.policy import Policy
+from marl_offline.rollout.alignment import Alignment
 from marl_offline.rollout.environments import Environment
-from marl_offline.rollout.evaluation import score
+from marl_offline.rollout.evaluation import first_state, score
 from marl_offline.rollout.options import RECORDED
 from marl_offline.tensorfile import Tensors
 from marl_offline.training.board import Board
@@ -16,11 +18,14 @@ from marl_offline.training.folder import RunFolder
 from marl_offline.training.interrupts import held_interrupt
 from marl_offline.training.learner import Learner
 from marl_offline.training.loop import Loop
+from marl_offline.training.values import VALUES, ValueLog, require_critic
 
 PROGRESS_EVERY = 50
 
 
 class Trainer:
+    fingerprint = ""  # of the inputs, which a checkpoint belongs to
+
     def __init__(
         self,
         learner: Learner,
@@ -37,6 +42,10 @@ class Trainer:
         self.resumed_from = self.saved_at = 0
         self.seconds = 0.0  # spent on updates
         self.board: Board | None = None
+
+    @cached_property
+    def alignment(self) -> Alignment:
+        return Alignment.like(self.data)
 
     def policy(self) -> Policy:
         origin = {key: self.settings[key] for key in ("algo", "seed", "env", *RECORDED)}
@@ -67,22 +76,33 @@ class Trainer:
 
     def run(self) -> None:
         learner, settings = self.learner, self.settings
+        if self.environment and settings["log_values"]:
+            self._require_values(self.environment)
         if self.folder:
             self._write_checkpoint()  # first, since it marks the folder as a run's
             self.folder.write_setup(settings)
             self.board = Board(self.folder.path / "tensorboard", self.history)
-        periods = [settings[key] for key in ("log_every", "checkpoint_every", "eval_every")]
         self._evaluate_if_due()  # an evaluation may have been cut short
         with progress_bar(settings["algo"], settings["steps"]) as show:
             while learner.step < settings["steps"]:
-                stops = ((learner.step // n + 1) * n for n in (*periods, PROGRESS_EVERY) if n)
-                self._train_until(min(*stops, settings["steps"]))
+                self._train_until(self._next_stop())
                 self._evaluate_if_due()
                 latest = list(self.history[-1].items())[1:3] if self.history else []
                 show(learner.step, " ".join(f"{name} {value:.3g}" for name, value in latest))
         self._save()
         if self.folder:
             self.folder.write_result(self.result())
+
+    def _require_values(self, environment: Environment) -> None:
+        state = None
+        if self.alignment.needs_state:
+            state = first_state(environment, self.settings["eval_episodes"], self.settings["seed"])
+        require_critic(self.learner, self.alignment, state, "log_values")
+
+    def _next_stop(self) -> int:
+        periods = [self.settings[key] for key in ("log_every", "checkpoint_every", "eval_every")]
+        stops = ((self.learner.step // n + 1) * n for n in (*periods, PROGRESS_EVERY) if n)
+        return min(*stops, self.settings["steps"])
 
     def _due(self, period: str) -> bool:
         step, every = self.learner.step, self.settings[period]
@@ -105,12 +125,22 @@ class Trainer:
                 self._save()
 
     def _evaluate_if_due(self) -> None:
-        step, episodes = self.learner.step, self.settings["eval_episodes"]
-        done = self.evaluation and (self.evaluation["step"], self.evaluation["episodes"])
-        if self.environment and self._due("eval_every") and done != (step, episodes):
-            scores = score(self.policy(), self.environment, episodes, self.settings["seed"])
-            self.evaluation = scores | {"step": step}
-            self._log({"mean_return": scores["mean_return"]})
+        last, settings = self.evaluation or {}, self.settings
+        done = (last.get("step"), last.get("episodes"), VALUES[0] in last)
+        wanted = (self.learner.step, settings["eval_episodes"], settings["log_values"])
+        if self.environment and self._due("eval_every") and done != wanted:
+            self._evaluate(self.environment)
+
+    def _evaluate(self, environment: Environment) -> None:
+        trial = (self.policy(), environment, self.settings["eval_episodes"], self.settings["seed"])
+        if self.settings["log_values"]:
+            log = ValueLog(self.learner, environment.team, self.alignment)
+            scores = score(*trial, watch=log.add, with_state=self.alignment.needs_state)
+            scores |= log.means()
+        else:
+            scores = score(*trial)
+        self.evaluation = scores | {"step": self.learner.step}
+        self._log({name: scores[name] for name in ("mean_return", *VALUES) if name in scores})
 
     def _log(self, values: dict[str, float]) -> None:
         row = {"step": self.learner.step} | values
@@ -137,9 +167,15 @@ class Trainer:
 
     def _write_checkpoint(self) -> None:
         assert self.folder
-        header = {
+        tensors = self.learner.snapshot() | {"totals": self.loop.totals}
+        self.folder.write_checkpoint(self._header(), tensors)
+        self.saved_at = self.learner.step
+
+    def _header(self) -> dict[str, Any]:
+        return {
             "settings": self.settings,
-            "fingerprint": self.data.fingerprint,
+            "fingerprint": self.fingerprint,
+            "discount": self.learner.sampler.windows.discount,
             "step": self.learner.step,
             "phase_ends": self.learner.ends,
             "prepared": self.loop.prepared,
@@ -148,5 +184,3 @@ class Trainer:
             "evaluation": self.evaluation,
             "seconds": self.seconds,
         }
-        self.folder.write_checkpoint(header, self.learner.snapshot() | {"totals": self.loop.totals})
-        self.saved_at = self.learner.step

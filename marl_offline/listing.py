@@ -14,6 +14,7 @@ def catalogue() -> dict[str, Any]:
             "name": name,
             "actions": [kind for kind in algorithm.actions if kind != "multi_discrete"],
             "multi_discrete": "multi_discrete" in algorithm.actions,
+            "learns_from": algorithm.learns_from,
         }
         for name, algorithm in registered().items()
     ]

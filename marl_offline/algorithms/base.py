@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, Literal, TypeVar
 
 from torch import Tensor, nn
 
@@ -15,6 +15,9 @@ from marl_offline.networks.layout import Layout
 from marl_offline.networks.recipes import Deployable
 
 Losses = dict[str, Tensor]
+# What a method is made for: logs with rewards, logs of an expert whose rewards it never reads,
+# a replay of its own past play, or only its latest play.
+Source = Literal["logs", "demonstrations", "replay", "latest_play"]
 Module = TypeVar("Module", bound=nn.Module)
 
 
@@ -59,6 +62,7 @@ class Algorithm(nn.Module):
     Config: ClassVar[type[AlgorithmConfig]] = AlgorithmConfig
     actions: ClassVar[tuple[ActionKind, ...]] = ("discrete", "continuous")
     refusal: ClassVar[str] = ""  # why other kinds of action are refused
+    learns_from: ClassVar[Source] = "logs"
 
     config: Any
     actor: Any
@@ -79,6 +83,20 @@ class Algorithm(nn.Module):
 
     def phases(self) -> list[Phase]:
         raise NotImplementedError
+
+    def online_phases(self) -> list[Phase]:
+        """The phases of a run whose data grows.
+
+        Phases that `prepare` tables over the data all run, and new episodes wait for the next of
+        them. Otherwise there are no warm-ups: the last phase runs alone, joined by the updates
+        of networks that only earlier ones train, such as a behaviour model.
+        """
+        *earlier, last = phases = self.phases()
+        if any(phase.prepare for phase in phases):
+            return phases
+        updates = dict.fromkeys(update for phase in earlier for update in phase.updates)
+        frozen = [update for update in updates if not any(map(last.trains, update.trains))]
+        return [Phase([*frozen, *last.updates])]
 
     def deployed(self) -> Deployable:
         """The part that acts."""

@@ -43,6 +43,24 @@ def read_settings(words: list[str] | None, *required: str) -> dict[str, Any]:
     return settings
 
 
+def resumable(work: Callable[[], Any]) -> Callable[[], Any]:
+    """`work`, which says how to go on if it is interrupted."""
+
+    def run() -> Any:
+        try:
+            return work()
+        except KeyboardInterrupt:
+            print("Interrupted. Repeat the command to continue from the last checkpoint.")
+            raise
+
+    return run
+
+
+def dataset_result(data: Any, out: Any) -> dict[str, Any]:
+    sizes = {"episodes": data.episodes, "steps": data.steps}
+    return sizes | {"mean_return": data.mean_return, "out": str(out)}
+
+
 def _lines(value: dict[str, Any], indent: str = "") -> Iterator[str]:
     width = max(map(len, value), default=0)
     for key, item in value.items():

@@ -3,7 +3,7 @@
 from typing import Any
 
 import marl_offline as mo
-from marl_offline.cli.common import Json, Words, answer, app, read_settings
+from marl_offline.cli.common import Json, Words, answer, app, dataset_result, read_settings
 from marl_offline.errors import InputError
 
 
@@ -12,15 +12,10 @@ def collect(words: Words = None, as_json: Json = False) -> None:
     """Log episodes of a scripted or trained behaviour.
 
     env=ENV behaviour=random|medium|expert|RUN episodes=N seed=S out=PATH
+    [tier=random|medium|medium-replay|medium-expert|expert]
     """
     settings = read_settings(words, "env", "out")
-
-    def work() -> dict[str, object]:
-        data = mo.collect(**settings)
-        sizes = {"episodes": data.episodes, "steps": data.steps}
-        return sizes | {"mean_return": data.mean_return, "out": str(settings["out"])}
-
-    answer(work, as_json)
+    answer(lambda: dataset_result(mo.collect(**settings), settings["out"]), as_json)
 
 
 @app.command()

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 import marl_offline as mo
-from marl_offline.cli.common import Json, Words, answer, app, as_text, read_settings
+from marl_offline.cli.common import Json, Words, answer, app, as_text, read_settings, resumable
 
 
 @app.command()
@@ -15,15 +15,7 @@ def train(words: Words = None, as_json: Json = False) -> None:
     [time_limit=N] [device=auto|cpu|cuda] out=DIR
     """
     settings = read_settings(words, "data", "out")
-
-    def work() -> dict[str, Any]:
-        try:
-            return mo.train(**settings).result
-        except KeyboardInterrupt:
-            print("Interrupted. Repeat the command to continue from the last checkpoint.")
-            raise
-
-    answer(work, as_json)
+    answer(resumable(lambda: mo.train(**settings).result), as_json)
 
 
 @app.command()

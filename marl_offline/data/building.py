@@ -19,7 +19,7 @@ def build_dataset(
     endings: Array,
     observations: Array,
     actions: Array,
-    rewards: Array,
+    rewards: Array | None,
     present: Array | None = None,
     terminals: Array | None = None,
     legal: Array | None = None,
@@ -30,7 +30,8 @@ def build_dataset(
     """Make a checked dataset from arrays in its row layout, which it takes over and may change.
 
     Whatever fills absent agents, padded columns and the action and reward of final rows becomes
-    zero. Rewards may be `[row, 1]` for the team. A lost final observation has `present` False.
+    zero. Rewards may be `[row, 1]` for the team, or None. A lost final observation has `present`
+    False.
     """
     lengths = np.asarray(lengths, np.int64)
     if not len(lengths) or lengths.min() < 1:
@@ -41,15 +42,16 @@ def build_dataset(
             team,
             observations=np.ascontiguousarray(observations, team.observation_dtype),
             actions=np.ascontiguousarray(actions, np.float32),
-            rewards=np.broadcast_to(rewards, per_agent).astype(np.float32, order="C"),
-            terminals=_flags(terminals, per_agent, default=False),
-            present=_flags(present, per_agent, default=True),
+            rewards=_filled(rewards, per_agent, 0, np.float32),
+            terminals=_filled(terminals, per_agent, False, bool),
+            present=_filled(present, per_agent, True, bool),
             lengths=lengths,
             endings=np.asarray(endings, np.uint8),
             legal=None if legal is None else np.ascontiguousarray(legal, bool),
             state=None if state is None else np.ascontiguousarray(state, np.float32),
             origin=origin or {},
             notes=notes,
+            has_rewards=rewards is not None,
         )
     check_layout(data)
     _clear_filler(data)
@@ -60,8 +62,8 @@ def build_dataset(
     return data.changed(actions=data.actions.astype(np.int32))
 
 
-def _flags(flags: Array | None, shape: tuple[int, int], default: bool) -> Array:
-    return np.broadcast_to(default if flags is None else flags, shape).astype(bool, order="C")
+def _filled(values: Array | None, shape: tuple[int, int], default: int, dtype: type) -> Array:
+    return np.broadcast_to(default if values is None else values, shape).astype(dtype, order="C")
 
 
 def _clear_filler(data: Dataset) -> None:

@@ -25,6 +25,14 @@ class Ending(IntEnum):
     CUT = 2  # the log stops before the episode does
 
 
+class MissingRewards(InputError):
+    def __init__(self, user: str = "This") -> None:
+        super().__init__(
+            f"{user} needs rewards, and the data has none. bc and inverse_soft_q learn without "
+            "them, and recover-rewards can write them in."
+        )
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Dataset:
     """Logged episodes of one team. Arrays may be memory-mapped, and are never written to."""
@@ -41,6 +49,7 @@ class Dataset:
     state: Array | None = None  # [row, width] float32
     origin: dict[str, Any] = field(default_factory=dict)
     notes: tuple[str, ...] = ()  # what a reader assumed, dropped or found odd
+    has_rewards: bool = True  # if not, `rewards` holds zeros that must not be learned from
 
     def __repr__(self) -> str:
         return f"Dataset({self.episodes} episodes, {self.steps} steps, agents {self.team.names})"
@@ -56,6 +65,10 @@ class Dataset:
     @property
     def rows(self) -> int:
         return len(self.present)
+
+    @property
+    def state_width(self) -> int:
+        return 0 if self.state is None else self.state.shape[1]
 
     @cached_property
     def final_rows(self) -> Array:
@@ -82,9 +95,14 @@ class Dataset:
         lost = ~self.present[self.final_rows].any(1) & (self.endings != Ending.TERMINAL)
         return self.steps - int(lost.sum())
 
+    def require_rewards(self, user: str = "This") -> None:
+        if not self.has_rewards:
+            raise MissingRewards(user)
+
     @cached_property
     def agent_returns(self) -> Array:
         """`[episode, agent]` undiscounted."""
+        self.require_rewards()
         columns = (np.add.reduceat(own, self.first_rows, dtype=float) for own in self.rewards.T)
         return np.stack(list(columns), 1)
 
@@ -95,7 +113,9 @@ class Dataset:
 
     @property
     def mean_return(self) -> float | None:
-        """The mean over finished episodes, if there are any."""
+        """The mean over finished episodes, if there are any and they have rewards."""
+        if not self.has_rewards:
+            return None
         finished = self.returns[self.endings != Ending.CUT]
         return float(finished.mean()) if len(finished) else None
 
@@ -112,7 +132,7 @@ class Dataset:
     @cached_property
     def fingerprint(self) -> str:
         """A SHA-256 of the arrays, the same whichever format they came from."""
-        digest = hashlib.sha256()
+        digest = hashlib.sha256(b"" if self.has_rewards else b"no rewards")
         for name, array in self.arrays().items():
             digest.update(f"{name}{array.shape}{array.dtype}".encode())
             digest.update(np.ascontiguousarray(array).data)

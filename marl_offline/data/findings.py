@@ -27,8 +27,9 @@ def _constant_columns(data: Dataset) -> list[str]:
 
 
 def _duplicate_episodes(data: Dataset) -> list[str]:
-    # Only episodes that share their length and return can be copies.
-    keys = data.lengths + 1j * data.returns
+    # Only episodes that share their length and return, or last observations, can be copies.
+    marks = data.returns if data.has_rewards else data.observations[data.final_rows - 1].sum((1, 2))
+    keys = data.lengths + 1j * marks
     _, groups, sizes = np.unique(keys, return_inverse=True, return_counts=True)
     first_rows, firsts, copies = data.first_rows, dict[bytes, int](), []
     for episode in np.flatnonzero(sizes[groups] > 1).tolist():
@@ -60,7 +61,7 @@ def _whole_actions(data: Dataset) -> list[str]:
 
 def _outcomes(data: Dataset) -> list[str]:
     findings = []
-    if not any(data.rewards[rows].any() for rows in data.chunks()):
+    if data.has_rewards and not any(data.rewards[rows].any() for rows in data.chunks()):
         findings.append("Every reward is zero.")
     if (data.endings == Ending.CUT).all():
         findings.append("No episode is finished. If the task has a step limit, pass time_limit.")

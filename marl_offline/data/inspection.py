@@ -44,6 +44,7 @@ def inspect(data: Any, **options: Any) -> dict[str, Any]:
             for agent in data.team.agents
         },
         "state_width": None if data.state is None else data.state.shape[1],
+        "rewards": data.has_rewards,
         "masks": data.legal is not None,
         "lengths": _distribution(data.lengths),
         "returns": _returns(data),
@@ -57,9 +58,9 @@ def inspect(data: Any, **options: Any) -> dict[str, Any]:
 
 
 def _returns(data: Dataset) -> dict[str, Any] | None:
-    finished = data.agent_returns[data.endings != Ending.CUT]
-    if not len(finished):
+    if data.mean_return is None:
         return None
+    finished = data.agent_returns[data.endings != Ending.CUT]
     by_agent = dict(zip(data.team.names, finished.mean(0).tolist(), strict=True))
     return _distribution(finished.mean(1)) | {"by_agent": by_agent}
 

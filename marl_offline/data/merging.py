@@ -43,6 +43,10 @@ def merge_datasets(parts: Sequence[Dataset]) -> Dataset:
     widths = {None if part.state is None else part.state.shape[1] for part in parts}
     if len(widths) > 1:
         notes.append("The merged datasets do not all have the same state, so it was left out.")
+    if not all(part.has_rewards for part in parts):
+        arrays["rewards"] = None
+        if any(part.has_rewards for part in parts):
+            notes.append("The merged datasets do not all have rewards, so they were left out.")
     joined = ["lengths", "endings", *["state"] * (len(widths) == 1 and None not in widths)]
     arrays |= {name: np.concatenate([getattr(part, name) for part in parts]) for name in joined}
     origin = {

@@ -50,9 +50,11 @@ class Focus(nn.Module):
 class Sampler:
     """Every logged step is equally likely at every place in a window."""
 
+    grows = False  # whether episodes arrive during training
+
     def __init__(self, data: Dataset, scaling: Scaling, windows: Windows) -> None:
         self.data, self.scaling, self.windows = data, scaling, windows
-        self.device = scaling.slots.device
+        self.device, self.rows = scaling.slots.device, data.rows
         arrays = data.arrays() | {"is_step": data.is_step[:, None]}
         with warnings.catch_warnings():  # mapped arrays are read-only, and are only read
             warnings.filterwarnings("ignore", "The given NumPy array is not writable")
@@ -76,7 +78,11 @@ class Sampler:
 
     def table(self, dtype: torch.dtype = torch.float32) -> Tensor:
         """Zeros for each row and agent, to be read with `Batch.lookup`."""
-        return torch.zeros(self.data.rows, len(self.agents), dtype=dtype, device=self.device)
+        return torch.zeros(self.rows, len(self.agents), dtype=dtype, device=self.device)
+
+    def demonstrated(self, batch: Batch) -> Tensor:
+        """The valid steps that come from the logs, and not from the learner's own play."""
+        return batch.valid
 
     def draw(self) -> Batch:
         shape, focus = (self.windows.count, 1, 1), self.focus
@@ -87,7 +93,7 @@ class Sampler:
 
     def starting_at(self, starts: Tensor) -> Batch:
         """The windows whose first steps are the given rows."""
-        return self._batch((starts.view(-1, 1, 1) + self.offsets) % self.data.rows)
+        return self._batch((starts.view(-1, 1, 1) + self.offsets) % self.rows)
 
     def scan(self, measure: Callable[[Batch], Tensor]) -> Tensor:
         """Turn `[..., B, T, agent]` results into `[..., row, agent]` ones for all the data."""
@@ -118,7 +124,7 @@ class Sampler:
         return source[rows, self.agents % source.shape[1]]
 
     def _slots(self, rows: Tensor) -> Steps:
-        scaling, earlier = self.scaling, (rows - 1) % self.data.rows
+        scaling, earlier = self.scaling, (rows - 1) % self.rows
         present = self._take("present", rows).float()
         acted = present * self._take("is_step", rows).float()
         continues = self._take("is_step", earlier).float().expand_as(present)

@@ -85,7 +85,7 @@ def assemble(log: StepLog, origin: dict[str, Any]) -> Dataset:
         log.team,
         lengths=layout.lengths,
         endings=layout.endings,
-        **arrays,
+        **{"rewards": None} | arrays,
         origin=origin,
         notes=tuple(notes),
     )

@@ -78,6 +78,7 @@ def _share(share: float, total: int) -> int:
 
 
 def _by_return(data: Dataset, order: Array, subset: Subset) -> Array:
+    data.require_rewards("A subset by return")
     returns = data.returns.astype(np.float32)  # as the rewards are, so a reward of 0.7 meets 0.7
     low = -math.inf if subset.min_return is None else subset.min_return
     high = math.inf if subset.max_return is None else subset.max_return

@@ -41,7 +41,8 @@ def _overview(summary: dict[str, Any]) -> list[tuple[str, str]]:
         if distribution := summary[key]:
             rows.append((name, f"{distribution['mean']:.6g} ({_spread(distribution)})"))
     state = f"{summary['state_width']} values" if summary["state_width"] else "none"
-    return [*rows, ("state", state), ("masks", "yes" if summary["masks"] else "none")]
+    kept = [(key, "yes" if summary[key] else "none") for key in ("masks", "rewards")]
+    return [*rows, ("state", state), *kept]
 
 
 def _agents(summary: dict[str, Any]) -> Iterator[tuple[str, ...]]:

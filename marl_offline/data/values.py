@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from marl_offline.data.spaces import Array, Box, Composite, Discrete, Space
+from marl_offline.data.spaces import ActionSpace, Array, Box, Composite, Discrete, Space
 from marl_offline.data.team import Agent, Team
 from marl_offline.errors import InputError
 
@@ -87,9 +87,42 @@ def pack_masks(team: Team, observations: Mapping[str, Any], legal: Mapping[str, 
     return packed
 
 
+def unpack_observation(space: Space, flat: Array) -> Any:
+    """An observation as its environment gave it, without any mask."""
+    if isinstance(space, Box):
+        return flat[: space.width].astype(space.dtype).reshape(space.shape)
+    if not isinstance(space, Composite):
+        one_hots = np.split(flat[: space.width], np.cumsum(space.counts)[:-1])
+        return _unpack(space, np.array([part.argmax() for part in one_hots]))
+    ends = np.cumsum([part.width for part in space.parts.values()])
+    parts = list(map(unpack_observation, space.parts.values(), np.split(flat, ends)))
+    return tuple(parts) if space.kind == "tuple" else dict(zip(space.parts, parts, strict=True))
+
+
+def pack_action(agent: Agent, action: Any) -> Array:
+    """The stored columns of an action, which must lie in the agent's space."""
+    space = agent.action
+    try:
+        values = np.asarray(action, np.float32).reshape(agent.action_columns)
+    except (ValueError, TypeError):
+        values = np.full(agent.action_columns, np.nan)
+    if isinstance(space, Box):
+        fits = np.isfinite(values) & (values >= np.float32(space.low or -np.inf))
+        fits &= values <= np.float32(space.high or np.inf)
+    else:
+        values = values - np.ravel(space.start)
+        fits = (values >= 0) & (values < space.counts) & (values == np.floor(values))
+    if not fits.all():
+        raise InputError(f"The action {action!r:.80} of {agent.name} lies outside {space}.")
+    return values
+
+
 def unpack_action(agent: Agent, stored: Array) -> Any:
     """An action as the agent's environment takes it."""
-    space, values = agent.action, stored[: agent.action_columns]
+    return _unpack(agent.action, stored[: agent.action_columns])
+
+
+def _unpack(space: ActionSpace, values: Array) -> Any:
     if isinstance(space, Discrete):
         return int(values[0]) + space.start
     if isinstance(space, Box):

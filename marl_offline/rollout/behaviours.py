@@ -1,8 +1,9 @@
 """Ways of acting in a batch of episodes."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from hashlib import sha256
+from inspect import signature
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +13,7 @@ from marl_offline.data.building import fit_width
 from marl_offline.data.checks import bound_slack
 from marl_offline.data.spaces import Array, Box
 from marl_offline.data.team import Team
+from marl_offline.data.values import pack_action, unpack_observation
 from marl_offline.errors import InputError, unknown
 from marl_offline.rollout.interface import Behaviour, Environment, Frame
 
@@ -25,7 +27,7 @@ BehaviourFactory = Callable[[], Behaviour]
 def find_behaviour(
     choice: Any, environment: Environment
 ) -> tuple[BehaviourFactory, dict[str, str]]:
-    """`random`, a script of the task, a run folder or a policy; and how a dataset records it."""
+    """`random`, a script of the task, a run folder, a policy or a function; and its record."""
     if choice in environment.behaviours:
         return lambda: environment.behaviour(choice), {"behaviour": choice}
     if choice == "random":
@@ -34,8 +36,13 @@ def find_behaviour(
         raise unknown("behaviour or run folder", choice, ["random", *environment.behaviours])
     from marl_offline.policy import Policy, load_policy
 
+    if callable(choice) and not isinstance(choice, Policy):
+        name = getattr(choice, "__name__", type(choice).__name__)
+        return lambda: function_behaviour(choice, environment.team), {"behaviour": f"{name}()"}
     if not isinstance(choice, str | os.PathLike | Policy):
-        raise InputError(f"A behaviour is a name, a run folder or a policy, not {choice!r:.80}.")
+        raise InputError(
+            f"A behaviour is a name, a run folder, a policy or a function, not {choice!r:.80}."
+        )
     policy = load_policy(choice)
     name = "policy" if policy is choice else str(choice)
     record = {"behaviour": name, "behaviour_sha256": _fingerprint(policy)}
@@ -60,6 +67,35 @@ def random_behaviour(team: Team) -> Behaviour:
             return choices
         values = np.where(bounded, rng.uniform(start, stop, shape), rng.standard_normal(shape))
         return np.where(continuous, values.clip(low, high), choices).astype(np.float32)
+
+    return act
+
+
+def function_behaviour(function: Callable[..., Any], team: Team) -> Behaviour:
+    """Calls `function` with one episode's observations by agent, and `legal` if it takes that."""
+    takes_masks, slots = "legal" in signature(function).parameters, team.action_slots()
+    dtype = np.float32 if team.action_kind == "continuous" else int
+
+    def act(frame: Frame, running: Array, rng: np.random.Generator) -> Array:
+        actions = np.zeros((len(running), len(team), team.action_columns), dtype)
+        for copy in np.flatnonzero(running & frame.present.any(1)):
+            agents = {index: team.agents[index] for index in np.flatnonzero(frame.present[copy])}
+            seen = {
+                agent.name: unpack_observation(agent.observation, frame.observations[copy, index])
+                for index, agent in agents.items()
+            }
+            masks = {agent.name: frame.legal[copy, i, slots[i]] for i, agent in agents.items()}
+            chosen = function(seen, legal=masks) if takes_masks else function(seen)
+            if not (isinstance(chosen, Mapping) and chosen.keys() >= seen.keys()):
+                raise InputError(
+                    f"The function should return a dict with an action for each of {list(seen)}, "
+                    f"not {chosen!r:.80}."
+                )
+            for index, agent in agents.items():
+                actions[copy, index, : agent.action_columns] = pack_action(
+                    agent, chosen[agent.name]
+                )
+        return actions
 
     return act
 

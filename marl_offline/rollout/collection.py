@@ -2,7 +2,7 @@
 
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from marl_offline.data.dataset import Dataset
 from marl_offline.files import PathLike
@@ -11,7 +11,7 @@ from marl_offline.rollout.environments import open_environment
 from marl_offline.rollout.episodes import play, report_cap, with_progress
 from marl_offline.rollout.journal import Journal, Log
 from marl_offline.rollout.options import EnvOptions
-from marl_offline.settings import Count, Seed
+from marl_offline.settings import Count, Fraction, Seed
 
 
 class CollectConfig(EnvOptions):
@@ -21,12 +21,16 @@ class CollectConfig(EnvOptions):
     """Fixes the episodes' starts and the behaviour's random choices."""
     store_state: bool = True
     """Log the environment's global state, if it has one."""
+    tier: Literal["random", "medium", "medium-replay", "medium-expert", "expert"] | None = None
+    """Make this tier from the `train-online` run that `behaviour` names."""
+    medium_level: Fraction = 1 / 3
+    """Where `medium` lies between the returns of random play, 0, and of the run's best, 1."""
 
 
 def collect(
     env: Any, behaviour: Any = "random", out: PathLike | None = None, **options: Any
 ) -> Dataset:
-    """Play `behaviour`: `random`, one of the task's scripts, a run folder or a policy.
+    """Play `behaviour`: `random`, one of the task's scripts, a run folder, a policy or a function.
 
     With `out`, an interrupted call keeps its finished episodes, and repeating it continues.
     """
@@ -35,17 +39,29 @@ def collect(
         environment = stack.enter_context(open_environment(env, config.env_args, config))
         team = environment.team
         _ = team.action_kind  # refuses a mix of discrete and continuous actions
-        acting, record = find_behaviour(behaviour, environment)
+        if config.tier:
+            from marl_offline.rollout.tiers import Tier  # other behaviours may need no PyTorch
+
+            tier = Tier(behaviour, config.tier, config.medium_level, environment)
+            if config.tier == "medium-replay":
+                return tier.replay(config.episodes if "episodes" in options else None, out)
+            players, record = tier.players(), tier.record
+        else:
+            acting, record = find_behaviour(behaviour, environment)
+            players = [acting]
         origin = environment.origin | record | {"env_copies": environment.max_copies}
         origin |= config.model_dump(include={"seed", "store_state", "max_episode_steps"})
+        if len(players) > 1:  # they share the episodes, so their number cannot change on the way
+            origin["episodes"] = config.episodes
         log = Log(team, origin)
         if out is not None:
             log = Journal(team, origin, Path(out).expanduser().resolve())
             stack.enter_context(log.opened())
-        episodes = range(log.episodes, config.episodes)
-        waves = play(environment, acting, episodes, [config.seed], True, config.store_state)
-        for wave in with_progress(waves, "collect", episodes):
-            log.add(wave.rows())
+        for count, acting in enumerate(players, 1):
+            episodes = range(log.episodes, config.episodes * count // len(players))
+            waves = play(environment, acting, episodes, [config.seed], True, config.store_state)
+            for wave in with_progress(waves, "collect", episodes):
+                log.add(wave.rows())
         data = log.finish()
     report_cap(data.endings, environment)
     return data

@@ -39,7 +39,7 @@ def _part(data: Dataset, places: list[int]) -> Dataset:
         endings=np.where(terminals[finals - 1].all(1), Ending.TERMINAL, data.endings),
         observations=fit_width(data.observations[own], team.observation_width),
         actions=fit_width(data.actions[own], team.action_columns),
-        rewards=np.add.reduceat(data.rewards[:, places], starts),
+        rewards=np.add.reduceat(data.rewards[:, places], starts) if data.has_rewards else None,
         present=data.present[own],
         terminals=terminals,
         legal=None if data.legal is None else refit_masks(data.legal[own], data.team, team),

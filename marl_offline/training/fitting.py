@@ -7,10 +7,11 @@ from marl_offline.data.sampling import Windows
 from marl_offline.data.scaling import Scaling
 from marl_offline.data.team import Sharing
 from marl_offline.errors import InputError
+from marl_offline.rollout.interface import Environment
 
 
-def refuse_other_actions(algorithm: type[Algorithm], data: Dataset) -> None:
-    if (kind := data.team.action_kind) not in algorithm.actions:
+def refuse_other_actions(algorithm: type[Algorithm], task: Dataset | Environment) -> None:
+    if (kind := task.team.action_kind) not in algorithm.actions:
         name = "MultiDiscrete" if kind == "multi_discrete" else kind
         reason = "Use bc or icq." if kind == "multi_discrete" else algorithm.refusal
         raise InputError(f"{algorithm.name} does not take {name} actions. {reason}".strip())
@@ -29,11 +30,16 @@ def refuse_missing_successors(config: AlgorithmConfig, data: Dataset) -> None:
         )
 
 
-def fit_scaling(data: Dataset, config: AlgorithmConfig, state_width: int) -> Scaling:
-    scaling = Scaling(data.team, state_width, config.standardise)
+def reads_rewards(algorithm: type[Algorithm]) -> bool:
+    return issubclass(algorithm.Config, CriticConfig) and algorithm.learns_from != "demonstrations"
+
+
+def fit_scaling(algorithm: type[Algorithm], config: AlgorithmConfig, data: Dataset) -> Scaling:
+    scaling = Scaling(data.team, data.state_width, config.standardise)
     alike: Sharing = "independent" if config.sharing == "independent" else "grouped"
     scaling.fit_inputs(data, data.team.weight_sets(alike))
-    if isinstance(config, CriticConfig):
+    if isinstance(config, CriticConfig) and reads_rewards(algorithm):
+        data.require_rewards(algorithm.name)
         scaling.fit_rewards(
             data, config.reward == "team", config.reward_scale, config.centre_rewards
         )

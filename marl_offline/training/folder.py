@@ -15,6 +15,7 @@ from filelock import FileLock, Timeout
 from marl_offline.errors import InputError
 from marl_offline.files import PARTIAL, write_text
 from marl_offline.policy import FILE_NAME, Policy
+from marl_offline.rollout import experience
 from marl_offline.tensorfile import Tensors, read_tensors, write_tensors
 
 CHECKPOINT_VERSION = 1
@@ -55,7 +56,12 @@ class RunFolder:
         if not self.path.is_dir():
             return False
         names = [file.name for file in self.path.iterdir()]
+        if experience.is_at_most_opening(self.path):  # it is saved just before the first checkpoint
+            names.remove(experience.FOLDER)
         return CHECKPOINT in names or all(n == LOCK or n.endswith(PARTIAL) for n in names)
+
+    def has_checkpoint(self) -> bool:
+        return (self.path / CHECKPOINT).is_file()
 
     def read_checkpoint(self) -> tuple[dict[str, Any], Tensors] | None:
         path = self.path / CHECKPOINT

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from marl_offline.algorithms import Algorithm, AlgorithmConfig, Update, find_algorithm
 from marl_offline.algorithms.base import Follower, Losses
 from marl_offline.data.batch import Batch
-from marl_offline.data.dataset import Dataset
+from marl_offline.data.dataset import Dataset, MissingRewards
 from marl_offline.data.formats import load_dataset
 from marl_offline.data.sampling import Sampler
 from marl_offline.networks.layout import Layout
@@ -33,20 +33,26 @@ class Learner:
         self,
         algorithm: type[Algorithm],
         config: AlgorithmConfig,
-        data: Dataset,
+        source: Dataset | Sampler,
         device: str | torch.device = "cpu",
     ) -> None:
+        """A sampler brings its own scaling and windows. For a dataset, they are fitted."""
+        data = source.data if isinstance(source, Sampler) else source
         refuse_other_actions(algorithm, data)
         refuse_missing_successors(config, data)
         self.config, self.device = config, torch.device(device)
-        state_width = 0 if data.state is None else data.state.shape[1]
         self.layout = Layout(
-            data.team, config.sharing, config.agent_ids, config.last_action, state_width
+            data.team, config.sharing, config.agent_ids, config.last_action, data.state_width
         )
-        self.scaling = fit_scaling(data, config, state_width).to(device)
-        self.sampler = Sampler(data, self.scaling, windows_for(data, config))
-        self.algorithm = algorithm(config, self.layout, self.sampler).to(device)
-        self.phases = self.algorithm.phases()
+        if not isinstance(source, Sampler):
+            scaling = fit_scaling(algorithm, config, data).to(device)
+            source = Sampler(data, scaling, windows_for(data, config))
+        self.sampler, self.scaling = source, source.scaling
+        try:
+            self.algorithm = algorithm(config, self.layout, source).to(device)
+        except MissingRewards:  # it ranks episodes by their returns
+            raise MissingRewards(f"With these settings, {algorithm.name}") from None
+        self.phases = self.algorithm.online_phases() if source.grows else self.algorithm.phases()
         self.names = {module: name for name, module in self.algorithm.named_modules()}
         self.trained_in = {
             module: phases

@@ -43,11 +43,15 @@ class Loop:
 
     def _step(self, work: Work) -> None:
         for name, value in self.learner.apply(work, self.learner.sampler.draw()).items():
-            if name not in self.metrics:
-                self.metrics.append(name)
-            total: Tensor = self.totals[self.metrics.index(name)]
-            total[0].add_(value)
-            total[1].add_(1)
+            self.record(name, value)
+
+    def record(self, name: str, value: Tensor | float, count: int = 1) -> None:
+        """Add the sum of `count` values to a metric."""
+        if name not in self.metrics:
+            self.metrics.append(name)
+        total: Tensor = self.totals[self.metrics.index(name)]
+        total[0].add_(value)
+        total[1].add_(count)
 
     def means(self) -> dict[str, float]:
         """Each metric's mean since `totals` was last cleared."""

@@ -1,8 +1,9 @@
 """`train`: from settings and data to a run folder and a policy."""
 
+import warnings
 from typing import Any
 
-from marl_offline.errors import InputError
+from marl_offline.errors import DataWarning, InputError
 from marl_offline.files import PathLike
 from marl_offline.settings import merge, read_yaml
 from marl_offline.training.config import Config
@@ -29,6 +30,12 @@ def train(config: PathLike | None = None, **overrides: Any) -> Run:
 
     with prepared(source, parsed.run, env) as (data, environment):
         refuse_other_actions(parsed.algorithm, data)
+        if parsed.algorithm.learns_from in ("replay", "latest_play"):
+            message = (
+                f"{parsed.run.algo} is made for train-online, and on logs alone nothing keeps it "
+                "from actions that the data lacks."
+            )
+            warnings.warn(message, DataWarning, stacklevel=2)
 
         def build(settings: dict[str, Any]) -> Trainer:
             learner = Learner(parsed.algorithm, parsed.learning, data, settings["device"])

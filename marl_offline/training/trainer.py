@@ -176,6 +176,7 @@ class Trainer:
             "settings": self.settings,
             "fingerprint": self.fingerprint,
             "discount": self.learner.sampler.windows.discount,
+            "joined_state": self.alignment.joined,
             "step": self.learner.step,
             "phase_ends": self.learner.ends,
             "prepared": self.loop.prepared,

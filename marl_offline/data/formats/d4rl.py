@@ -29,7 +29,8 @@ def recognises(path: Path) -> bool:
 
 def read(path: Path, time_limit: int | None) -> Dataset:
     with open_hdf5(path) as file:
-        steps = {key: file[key] for key in ("observations", "actions", "rewards")}
+        steps = {key: file[key] for key in ("observations", "actions")}
+        steps["rewards"] = file.get("rewards")
         terminal = file.flags("terminals")
         timeout = file.flags("timeouts") if "timeouts" in file else np.zeros_like(terminal)
         if len(timeout) != len(terminal):
@@ -68,6 +69,8 @@ def _marks_goals(terminal: Array, timeout: Array, rewards: Source) -> bool:
         return False
     if (terminal[1:] & terminal[:-1]).sum() > terminal.sum() / 2:  # the flags come in runs
         return True
+    if rewards is None:
+        return False
     paid = np.ravel(rewards[:])
     only_at_the_end = not timeout[:-1].any()
     return not (restarted or only_at_the_end) and np.array_equal(paid > paid.min(), terminal)

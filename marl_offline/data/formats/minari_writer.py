@@ -26,6 +26,7 @@ def minari_root() -> Path:
 
 def write(data: Dataset, path: PathLike) -> tuple[int, int, list[str]]:
     """Returns the episodes and steps written, and what the format could not hold."""
+    data.require_rewards("Minari")
     if len(data.team) > 1:
         raise InputError(f"Minari holds one agent's data, and this has {len(data.team)} agents.")
     if not data.present[data.is_step].all():

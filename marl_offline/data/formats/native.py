@@ -46,7 +46,11 @@ def read(path: Path, time_limit: int | None) -> Dataset:
             raise InputError(f"'{name}' is {array.dtype}, but should be {DTYPES[name][0]}.")
     team = Team.model_validate(header["team"])
     data = Dataset(
-        team, **arrays, origin=dict(header["origin"]), notes=tuple(map(str, header["notes"]))
+        team,
+        **arrays,
+        origin=dict(header["origin"]),
+        notes=tuple(map(str, header["notes"])),
+        has_rewards=header["team_reward"] is not None,
     )
     check_layout(data)
     if (data.actions.dtype == np.float32) != (team.action_kind == "continuous"):
@@ -67,7 +71,7 @@ def write(data: Dataset, path: PathLike) -> None:
     header = {
         "format": f"{NAME} dataset",
         "version": VERSION,
-        "team_reward": "mean",
+        "team_reward": "mean" if data.has_rewards else None,
         "team": data.team.model_dump(),
         "arrays": list(data.arrays()),
         "origin": data.origin | {"sha256": data.fingerprint},

@@ -33,7 +33,12 @@ def checked_limit(time_limit: Any) -> int | None:
 
 
 def from_arrays(
-    observations: Any, actions: Any, rewards: Any, *, time_limit: int | None = None, **more: Any
+    observations: Any,
+    actions: Any,
+    rewards: Any = None,
+    *,
+    time_limit: int | None = None,
+    **more: Any,
 ) -> Dataset:
     """A dataset from `[step, agent, ...]` arrays, or dicts of `[step, ...]` arrays by agent.
 
@@ -83,7 +88,7 @@ def arrays_dataset(
         {
             "observations": arrays["observations"],
             "actions": counted_from_zero(team, arrays["actions"]),
-            "rewards": arrays["rewards"],
+            "rewards": arrays.get("rewards"),
             "terminals": flags.get("terminated"),
             "present": present,
             "legal": arrays.get("legal"),
@@ -117,7 +122,8 @@ def _numbers(values: Any, name: str) -> Any:
 
 def _agents(given: dict[str, Any], mapping: LogMapping) -> tuple[list[str] | None, int]:
     """The agents' names, if they have any, and their number."""
-    observations, actions, rewards = (given[k] for k in ("observations", "actions", "rewards"))
+    observations, actions = given["observations"], given["actions"]
+    rewards = given.get("rewards", np.zeros(0))
     if isinstance(mapping.agents, list):
         return mapping.agents, len(mapping.agents)
     if isinstance(observations, dict):

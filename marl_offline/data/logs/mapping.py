@@ -77,7 +77,7 @@ class LogMapping(Settings):
     lengths: str | None = "lengths"
     observations: str | list[str] = "observations"
     actions: str | list[str] = "actions"
-    rewards: str = "rewards"
+    rewards: str | None = "rewards"
     terminated: str | None = "terminated"
     truncated: str | None = "truncated"
     present: str | None = "present"
@@ -103,9 +103,10 @@ class LogMapping(Settings):
                 if not chosen:  # a default never takes what the user gave to another field
                     indices = [index for index in indices if index not in owners]
                 if not indices and (chosen or field in REQUIRED):
+                    hint = " For a log without them, set rewards: null." * (field == "rewards")
                     raise InputError(
                         f"It has no {what} '{name}', which the mapping's '{field}' needs. "
-                        f"It has: {listed(list(available), 20)}."
+                        f"It has: {listed(list(available), 20)}.{hint}"
                     )
                 if len({_plain(available[index]) for index in indices}) < len(indices):
                     raise InputError(f"A {what} that matches '{name}' is there twice.")

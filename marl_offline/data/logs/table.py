@@ -42,7 +42,7 @@ def table_dataset(cells: Cells, origin: dict[str, Any]) -> Dataset:
     grid = Grid(cells)
     seen = cells.flags("present")[:, 0] if "present" in cells else np.ones(len(cells), bool)
     observations, actions = cells.numbers("observations"), cells.numbers("actions")
-    rewards = cells.numbers("rewards")[:, 0]
+    rewards = cells.numbers("rewards")[:, 0] if "rewards" in cells else np.zeros(len(cells))
     acted = seen & ~np.isnan(actions).all(1)
     cells.refuse(seen & ~acted & (np.nan_to_num(rewards) != 0), "actions", "is empty")
     cells.refuse(acted & ~np.isfinite(rewards), "rewards", "is empty, NaN or infinite")
@@ -62,9 +62,10 @@ def table_dataset(cells: Cells, origin: dict[str, Any]) -> Dataset:
     rows = {
         "observations": _packed(grid, observations, seen_columns),
         "actions": counted_from_zero(team, _packed(grid, actions, action_columns)),
-        "rewards": _rewards(cells, grid, rewards),
         "present": grid.spread(observed),
     } | _optional(cells, grid, team)
+    if "rewards" in cells:
+        rows["rewards"] = _rewards(cells, grid, rewards)
     flags = {}
     for name in filter(cells.__contains__, ("terminated", "truncated")):
         flag = grid.spread(cells.flags(name)[:, 0])

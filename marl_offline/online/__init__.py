@@ -1,0 +1,1 @@
+"""Learning in an environment, on the same trainer and algorithms as learning from logs."""

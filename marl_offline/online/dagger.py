@@ -1,0 +1,99 @@
+"""DAgger (Ross et al., 2011): clone an expert in the states that the learner itself reaches.
+
+The expert plays the opening episodes. After those the learner plays, and the expert only says
+what it would have done, which is the paper's β_i = 1[i = 1].
+"""
+
+from dataclasses import replace
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any
+
+import numpy as np
+
+from marl_offline.data.dataset import Dataset
+from marl_offline.data.spaces import Array
+from marl_offline.errors import InputError
+from marl_offline.files import PathLike
+from marl_offline.online.config import DaggerConfig
+from marl_offline.online.trainer import OnlineTrainer, opened
+from marl_offline.rollout.behaviours import BehaviourFactory, find_behaviour, policy_behaviour
+from marl_offline.rollout.environments import Environment
+from marl_offline.rollout.episodes import Rows
+from marl_offline.rollout.interface import Behaviour, Frame
+from marl_offline.rollout.journal import joined
+from marl_offline.settings import merge, read_yaml
+from marl_offline.training.config import Config
+from marl_offline.training.folder import RunFolder
+from marl_offline.training.launch import Run, folder_at, launch, recorded_path, recorded_settings
+
+
+def dagger(config: PathLike | None = None, **overrides: Any) -> Run:
+    """Clone `expert` in `env`. Settings come from a YAML file, then from keywords.
+
+    `expert` is a script of the task, a run folder, a policy, a function from observations to
+    actions, or `module:function`. `data` adds logged demonstrations. With `out`, the run is kept
+    in that folder, and repeating the call continues it.
+    """
+    values = merge(read_yaml(config) if config else {}, overrides)
+    source, env, expert, out = (values.pop(key, None) for key in ("data", "env", "expert", "out"))
+    parsed = Config.parse(values, DaggerConfig)
+    if expert is None:
+        raise InputError("The setting 'expert' is required: a script, a run folder or a function.")
+    if parsed.run.algo != "bc":
+        raise InputError(f"dagger trains bc, not {parsed.run.algo}.")
+    if parsed.learning.last_action:
+        raise InputError("dagger stores the expert's actions, so it cannot use last_action.")
+    asked, folder = recorded_settings(parsed, source, env), folder_at(out)
+    with opened(source, parsed, env) as (logged, environment):
+        advice, record = find_behaviour(_imported(expert), environment)
+        asked["expert"] = recorded_path(expert)
+        identity = record.get("behaviour_sha256", record["behaviour"])
+        return launch(
+            asked,
+            folder,
+            f"{identity} {logged and logged.fingerprint}",
+            lambda settings: Dagger(advice, parsed, settings, environment, folder, logged),
+            inputs="the data or of the expert",
+        )
+
+
+def _imported(expert: Any) -> Any:
+    if not isinstance(expert, str) or ":" not in expert or Path(expert).expanduser().exists():
+        return expert
+    try:
+        return resolve_name(expert)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise InputError(f"Cannot load the expert {expert}: {error}") from error
+
+
+class Dagger(OnlineTrainer):
+    def __init__(
+        self,
+        expert: BehaviourFactory,
+        config: Config,
+        settings: dict[str, Any],
+        environment: Environment,
+        folder: RunFolder | None,
+        logged: Dataset | None,
+    ) -> None:
+        self.expert = expert
+        super().__init__(config, settings, environment, folder, logged)
+
+    def _opening_behaviour(self) -> BehaviourFactory:
+        return self.expert
+
+    def _next_round(self) -> Rows:
+        learner, labels = policy_behaviour(self.policy(), self.environment), list[Array]()
+
+        def begin() -> Behaviour:
+            expert, own = self.expert(), learner()
+            labels.clear()
+
+            def act(frame: Frame, running: Array, rng: np.random.Generator) -> Array:
+                labels.append(expert(frame, running, rng))
+                return own(frame, running, rng)
+
+            return act
+
+        return joined([replace(wave, actions=labels).rows() for wave in self._waves(begin)])

@@ -1,0 +1,137 @@
+"""`finetune`: a trained run goes on in an environment, on new and logged episodes together."""
+
+import warnings
+from copy import deepcopy
+from pathlib import Path
+from typing import Any
+
+from marl_offline.algorithms.config import CriticConfig
+from marl_offline.data.dataset import Dataset
+from marl_offline.data.sampling import Windows
+from marl_offline.data.scaling import Scaling
+from marl_offline.errors import DataWarning, InputError
+from marl_offline.online.config import FinetuneConfig
+from marl_offline.online.trained import TrainedRun
+from marl_offline.online.trainer import OnlineTrainer, opened
+from marl_offline.rollout.alignment import Alignment
+from marl_offline.rollout.behaviours import BehaviourFactory, policy_behaviour
+from marl_offline.rollout.environments import Environment
+from marl_offline.rollout.evaluation import reusable_options
+from marl_offline.rollout.exploring import exploring
+from marl_offline.settings import merge
+from marl_offline.training.config import Config
+from marl_offline.training.fitting import reads_rewards
+from marl_offline.training.folder import RunFolder
+from marl_offline.training.launch import Run, folder_at, launch, recorded_settings
+from marl_offline.training.values import require_critic
+
+RATE_FACTOR = 0.25  # a run ends at a low rate, and its full one would shake what it has learned
+# Under other values of these, the trained weights would mean something else.
+FIXED = ["algo", "sharing", "activation", "agent_ids", "last_action", "standardise", "optimiser"]
+FIXED += ["reward", "reward_scale", "centre_rewards", "critic", "critic_layer_norm", "mixer"]
+
+
+def finetune(run: Any, env: Any = None, **overrides: Any) -> Run:
+    """Continue the run in the folder `run`, which is left as it is, for `steps` more updates.
+
+    Its settings and data are the defaults. With `out`, the new run is kept in that folder, and
+    repeating the call continues it.
+    """
+    start, overrides = TrainedRun(run), merge(overrides)
+    if not issubclass(start.algorithm.Config, CriticConfig):
+        raise InputError(f"finetune needs a critic, and {start.algorithm.name} has none.")
+    values = merge(_defaults(start), reusable_options(start.policy, env, overrides), overrides)
+    source, folder = values.pop("data"), folder_at(values.pop("out", None))
+    config = Config.parse(values, FinetuneConfig)
+    _refuse_changes(start, config, folder)
+    source = _logged_source(start, source, config.values()["logged_share"])
+    asked = recorded_settings(config, source, env)
+
+    with opened(source, config, env) as (logged, environment):
+        if logged and reads_rewards(config.algorithm):
+            logged.require_rewards(config.algorithm.name)
+        return launch(
+            asked,
+            folder,
+            f"{start.fingerprint()} {logged and logged.fingerprint}",
+            lambda settings: Finetuning(start, config, settings, environment, folder, logged),
+            inputs="the data or of the run that it starts from",
+        )
+
+
+def _defaults(start: TrainedRun) -> dict[str, Any]:
+    own = {key: start.settings[key] for key in ("algo", "seed", "data")}
+    values = start.learning | own | start.loading
+    if "logged_share" not in start.settings:  # a run that was fine-tuned has the lower rates
+        rates = (key for key in ("learning_rate", "critic_learning_rate") if values[key])
+        values |= {key: values[key] * RATE_FACTOR for key in rates}
+    if start.algorithm.learns_from == "latest_play":
+        values["logged_share"] = 0
+    return values | {"store_state": start.alignment.needs_state}
+
+
+def _refuse_changes(start: TrainedRun, config: Config, folder: RunFolder | None) -> None:
+    if folder and folder.path.resolve().is_relative_to(start.path.resolve()):
+        raise InputError(f"finetune leaves {start.path} as it is. Choose an 'out' outside it.")
+    values = config.values()
+    for key in FIXED:
+        if key in start.settings and values.get(key) != start.settings[key]:
+            raise InputError(f"{key} is {start.settings[key]!r} in the run, and cannot change.")
+
+
+def _logged_source(start: TrainedRun, source: Any, share: float) -> Any:
+    paths = source if isinstance(source, list | tuple) else [source]
+    unknown = any(path is None for path in paths)
+    if start.algorithm.learns_from == "demonstrations" and (unknown or not share):
+        raise InputError(
+            f"{start.algorithm.name} needs its demonstrations. Set data and logged_share."
+        )
+    if not share:
+        return None
+    if unknown:
+        if "experience" not in start.header:
+            message = "The run has no path for its data, so it learns from new episodes alone."
+            warnings.warn(f"{message} Pass data to mix it in.", DataWarning, stacklevel=3)
+        return None
+    for path in paths if source == start.settings["data"] else ():
+        if Path(path).is_absolute() and not Path(path).exists():
+            raise InputError(
+                f"The run's data is no longer at {path}. Give its place as data=PATH, or do "
+                "without it by logged_share=0."
+            )
+    return source
+
+
+class Finetuning(OnlineTrainer):
+    options: FinetuneConfig
+
+    def __init__(
+        self,
+        start: TrainedRun,
+        config: Config,
+        settings: dict[str, Any],
+        environment: Environment,
+        folder: RunFolder | None,
+        logged: Dataset | None,
+    ) -> None:
+        self.start = start
+        super().__init__(config, settings, environment, folder, logged)
+        for data in filter(None, (self.opening, logged)):
+            require_critic(self.learner, self.alignment, data.state, "finetune")
+        start.copy_into(self.learner)
+
+    def _opening_behaviour(self) -> BehaviourFactory:
+        policy = exploring(deepcopy(self.start.policy), self.options.random_actions)
+        return policy_behaviour(policy, self.environment)
+
+    def _alignment(self) -> Alignment:
+        return self.start.alignment
+
+    def _measures(self, data: Dataset) -> tuple[Scaling, Windows]:
+        return self.start.policy.scaling, self.start.windows(data, self.config.learning)
+
+    def _due(self, period: str) -> bool:
+        return super()._due(period) or (period == "eval_every" and not self.learner.step)
+
+    def result(self) -> dict[str, Any]:
+        return super().result() | {"start_return": self.history[0]["mean_return"]}

@@ -1,0 +1,59 @@
+"""`recover_rewards`: a dataset with the rewards that an inverse method sees in its steps."""
+
+from typing import Any
+
+import torch
+
+from marl_offline.data.building import adopt_spaces
+from marl_offline.data.dataset import Dataset
+from marl_offline.data.formats import LoadOptions, load_dataset
+from marl_offline.data.formats.native import free_path
+from marl_offline.data.sampling import Sampler
+from marl_offline.errors import InputError
+from marl_offline.files import PathLike
+from marl_offline.online.trained import TrainedRun
+from marl_offline.rollout.team_data import team_data
+from marl_offline.settings import merge
+from marl_offline.training.learner import Learner
+from marl_offline.training.values import require_critic
+
+
+def recover_rewards(
+    run: Any, data: Any = None, out: PathLike | None = None, **options: Any
+) -> Dataset:
+    """`data`, by default the run's own, with the rewards of the `inverse_soft_q` run at `run`.
+
+    `options` are those of `load_dataset`. With `out`, the result is saved at that free path.
+    """
+    LoadOptions.parse(merge(options), also_known=["data", "out"])
+    trained, path = TrainedRun(run), None if out is None else free_path(out)
+    algorithm, alignment = trained.algorithm, trained.alignment
+    if not hasattr(algorithm, "rewards"):
+        raise InputError(f"{algorithm.name} recovers no rewards. Train inverse_soft_q for them.")
+    if data is None:
+        data, options = trained.settings["data"], merge(trained.loading, options)
+        if data is None:
+            raise InputError("The run has no path for its data, so the setting 'data' is required.")
+    given = team_data(load_dataset(data, **options), trained.settings["team"], None)
+    given = adopt_spaces(given, alignment.team)
+    aligned, config = alignment(given), algorithm.Config.parse(trained.learning)
+
+    with torch.random.fork_rng([]), torch.no_grad():
+        torch.default_generator.manual_seed(trained.settings["seed"])
+        sampler = Sampler(aligned, trained.policy.scaling, trained.windows(aligned, config))
+        learner = Learner(algorithm, config, sampler)
+        require_critic(learner, alignment, given.state, "recover-rewards")
+        trained.copy_into(learner)
+        rewards = sampler.scan(getattr(learner.algorithm, "rewards")).numpy()  # noqa: B009
+
+    notes = given.notes
+    if lost := given.steps - given.transitions:
+        notes += (f"{lost:,} last steps have no stored successor, so their rewards are 0.",)
+    origin = given.changed().origin | {"rewards": f"{algorithm.name} {trained.fingerprint()}"}
+    order = given.team.match(alignment.team)
+    result = given.changed(
+        rewards=rewards.take(order, 1), has_rewards=True, origin=origin, notes=notes
+    )
+    if path:
+        result.save(path)
+    return result

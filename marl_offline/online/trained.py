@@ -1,0 +1,63 @@
+"""A run's folder, opened to go on from its networks. Nothing in it is changed."""
+
+import os
+from dataclasses import replace
+from hashlib import sha256
+from pathlib import Path
+from typing import Any
+
+from marl_offline.algorithms import AlgorithmConfig, find_algorithm
+from marl_offline.data.dataset import Dataset
+from marl_offline.data.formats import LoadOptions
+from marl_offline.data.sampling import Windows
+from marl_offline.errors import InputError
+from marl_offline.policy import load_policy
+from marl_offline.rollout.alignment import Alignment
+from marl_offline.training.fitting import windows_for
+from marl_offline.training.folder import RunFolder
+from marl_offline.training.launch import Run
+from marl_offline.training.learner import Learner
+
+
+class TrainedRun:
+    def __init__(self, run: Any) -> None:
+        path = run.path if isinstance(run, Run) else run
+        if not isinstance(path, str | os.PathLike):
+            raise InputError("This needs the folder of a run, which train makes when given 'out'.")
+        self.path = Path(path).expanduser()
+        checkpoint = RunFolder(self.path).read_checkpoint()
+        if checkpoint is None:
+            raise InputError(f"There is no run folder with a checkpoint at {self.path}.")
+        self.header, self.tensors = checkpoint
+        self.settings: dict[str, Any] = self.header["settings"]
+        self.algorithm, self.policy = find_algorithm(self.settings["algo"]), load_policy(self.path)
+        self.learning = self._some(self.algorithm.Config.model_fields)
+        self.loading = self._some(LoadOptions.model_fields)
+        layout, joined = self.policy.layout, self.header.get("joined_state", False)
+        self.alignment = Alignment(layout.team, layout.stored_state_width, joined)
+
+    def _some(self, names: Any) -> dict[str, Any]:
+        return {name: value for name, value in self.settings.items() if name in names}
+
+    def fingerprint(self) -> str:
+        weights = (v for name, v in sorted(self.tensors.items()) if name.startswith("algorithm."))
+        return sha256(b"".join(weight.numpy().tobytes() for weight in weights)).hexdigest()
+
+    def windows(self, data: Dataset, config: AlgorithmConfig) -> Windows:
+        """`discount=auto` stays what it came to in the run."""
+        windows = windows_for(data, config)
+        if getattr(config, "discount", None) != "auto":
+            return windows
+        return replace(windows, discount=self.header.get("discount", windows.discount))
+
+    def copy_into(self, learner: Learner) -> None:
+        """Give a learner the networks and optimisers, but no table over the run's own data."""
+        for name, value in learner.state().items():
+            saved = self.tensors.get(name)
+            is_table = value.shape == (learner.sampler.rows, learner.layout.agents)
+            if is_table or (saved is None and name.startswith("optimiser.")):
+                continue
+            if saved is None or saved.shape != value.shape:
+                network = name.split(".")[1]
+                raise InputError(f"These settings need another '{network}' than {self.path} has.")
+            value.copy_(saved)

@@ -1,0 +1,62 @@
+"""A policy as it plays while it learns: it samples its actions, and takes some at random."""
+
+import torch
+from torch import Tensor
+
+from marl_offline.data.batch import Steps
+from marl_offline.maths.distributions import Categorical, Factored
+from marl_offline.networks.actors import Actor
+from marl_offline.networks.layout import Layout
+from marl_offline.networks.recipes import Deployable
+from marl_offline.policy import Policy
+
+GREEDY_RANDOM_ACTIONS = 0.05
+
+
+def exploring(policy: Policy, random_actions: float | None, boost: float = 0.0) -> Policy:
+    """Make `policy` explore, and return it. `boost` moves a chance above 0 that far towards 1.
+
+    By default, only a policy that has no distribution to sample takes random actions.
+    """
+    if random_actions is None:
+        random_actions = 0.0 if isinstance(policy.actor, Actor) else GREEDY_RANDOM_ACTIONS
+    chance = random_actions and random_actions + (1 - random_actions) * boost
+    policy.actor = Exploring(policy.layout, policy.actor, chance)
+    return policy
+
+
+class Exploring(Deployable):
+    """Each agent acts uniformly with the chance `random_actions`."""
+
+    def __init__(self, layout: Layout, actor: Deployable, random_actions: float) -> None:
+        super().__init__(actor=actor, random_actions=random_actions)
+        self.layout, self.actor, self.random_actions = layout, actor, random_actions
+        self.noise_parts = [actor.noise_width, layout.slots, 1]
+        self.noise_width = sum(self.noise_parts)
+
+    def act(self, steps: Steps, noise: Tensor) -> Tensor:
+        own, by_slot, coin = noise.split(self.noise_parts, -1)
+        actor = self.actor
+        chosen = self._sample(steps, by_slot) if isinstance(actor, Actor) else actor.act(steps, own)
+        if not self.random_actions:
+            return chosen
+        at_random = torch.special.ndtr(coin) < self.random_actions
+        if self.layout.kind == "continuous":
+            uniform = (2 * torch.special.ndtr(by_slot) - 1) * steps.legal
+        else:
+            uniform = self._best(steps, by_slot)
+        return torch.where(
+            at_random[..., 0] if self.layout.discrete else at_random, uniform, chosen
+        )
+
+    def _sample(self, steps: Steps, noise: Tensor) -> Tensor:
+        if self.layout.kind == "continuous":
+            return self.actor.propose(steps, noise)
+        logits = self.actor(steps).logits
+        logits = logits.movedim(0, -1) if self.layout.discrete else logits.flatten(-2)
+        return self._best(steps, logits - (-torch.special.log_ndtr(noise)).log())  # Gumbel noise
+
+    def _best(self, steps: Steps, scores: Tensor) -> Tensor:
+        if self.layout.discrete:
+            return Categorical(scores, steps.legal).mode
+        return Factored(scores, steps.legal, self.layout.team.action_columns).mode

@@ -26,7 +26,7 @@ class Bridge(FiniteTask):
         moves = (own > 0) | (other == self.far_bank) | ((other == 0) & goes_first)
         expert = np.eye(2)[moves.astype(int)]
         scripts = {"expert": expert, "medium": with_noise(expert, NOISE)}
-        super().__init__(seen, ~own.any(1), scripts, max_cycles)
+        super().__init__(seen, own.sum(1) == 0, scripts, max_cycles)
 
     def outcome(self, states: Array, actions: Array) -> Outcome:
         before = self.places[states]

@@ -10,7 +10,7 @@ from .arguments import require_counts
 from .finite import Array, FiniteTask, Outcome
 
 PULLS = np.array([0, 1, -1])  # rest, pull up, pull down
-HABITS = {"expert": [0, 1, 0], "medium": [0.5, 0.5, 0]}
+HABITS = {"expert": [0.0, 1.0, 0.0], "medium": [0.5, 0.5, 0]}
 
 
 class Chain(FiniteTask):

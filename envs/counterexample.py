@@ -13,7 +13,7 @@ from .finite import Array, FiniteTask, Outcome
 class Counterexample(FiniteTask):
     def __init__(self, features: Array, max_cycles: int) -> None:
         states = len(features)
-        habits = {"target": [0, 1], "exploring": [1 - 1 / states, 1 / states]}
+        habits = {"target": [0.0, 1.0], "exploring": [1 - 1 / states, 1 / states]}
         scripts = {name: np.tile(habit, (1, states, 1, 1)) for name, habit in habits.items()}
         last = np.eye(states)[-1]
         self.leads_to = np.stack([(1 - last) / (states - 1), last])

@@ -64,7 +64,8 @@ class Spread:
         self.teammates = np.nonzero(~np.eye(N, dtype=bool))[1].reshape(N, N - 1)
         self.reach = 2 if self.omar and N > 3 else 1  # of the square in which everything starts
         # A continuous action has one number, from `least` to 1, for each direction.
-        self.directions, self.least = (np.eye(2), -1) if self.omar else (MOVES, 0)
+        self.directions: Array = np.eye(2) if self.omar else MOVES
+        self.least = -1 if self.omar else 0
 
     def observation_space(self, agent: str) -> spaces.Space:
         return spaces.Box(-np.inf, np.inf, (6 * self.count,), np.float32)

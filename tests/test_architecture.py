@@ -8,15 +8,14 @@ LAYERS = ["maths", "networks", "algorithms", "training", "experiments", "cli"]
 # What stands beside the layers, and the highest layer that it may import.
 BRANCHES = {
     "tabular": "maths",
-    "export": "training",
+    "exporting": "training",
     "estimation": "training",
     "online": "training",
 }
 
 
-def imports(part):
-    """All that a package, or a module of that name, imports."""
-    for path in [*part.rglob("*.py"), *part.parent.glob(f"{part.name}.py")]:
+def imports(folder):
+    for path in folder.rglob("*.py"):
         for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
             if isinstance(node, ast.Import):
                 yield from (alias.name for alias in node.names)

@@ -14,7 +14,7 @@ from marl_offline.errors import InputError
 if TYPE_CHECKING:
     from marl_offline.policy import Policy
 
-MAX_ENTRIES = 1 << 26  # of the transition table
+MAX_ENTRIES = 1 << 24  # of the transition table
 
 
 @dataclass(frozen=True)

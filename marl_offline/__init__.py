@@ -19,7 +19,7 @@ _HOMES = {
     "download": "data.downloads",
     "estimate": "estimation.estimate",
     "evaluate": "rollout.evaluation",
-    "export": "exporting",
+    "export": "exporting.export",
     "finetune": "online.finetuning",
     "from_arrays": "data.logs.arrays",
     "from_table": "data.logs.table",

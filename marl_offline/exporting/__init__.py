@@ -1,0 +1,1 @@
+"""Writes a policy as a program that runs without this package."""

@@ -1,0 +1,100 @@
+"""`export`: a trained team, or one of its agents, as one ONNX or `torch.export` file."""
+
+import json
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.export import Dim, ExportedProgram
+
+from marl_offline.errors import InputError, require, unknown
+from marl_offline.exporting.graphs import AgentStep, TeamStep
+from marl_offline.exporting.manifest import manifest
+from marl_offline.files import PathLike, atomic
+from marl_offline.policy import Policy, load_policy
+from marl_offline.rollout.options import Text
+from marl_offline.settings import Settings
+
+METADATA_KEY = "marl_offline"
+OPSET = 18
+
+
+class ExportConfig(Settings):
+    out: Path
+    """The file to write. Its suffix decides the format: `.onnx`, or `.pt2` for `torch.export`."""
+    agent: Text | None = None
+    """Export only the agent of this name."""
+    present: bool = False
+    """Add the input `present`, for policies with memory whose agents sit out some steps."""
+
+
+def export(policy: Policy | PathLike, out: PathLike, **options: Any) -> dict[str, Any]:
+    """Write a policy, or a run's, and return the description that the file carries."""
+    config = ExportConfig.parse(options | {"out": out})
+    path = config.out.expanduser()
+    if path.suffix not in (".onnx", ".pt2") or path.is_dir():
+        raise InputError(f"'out' should be a file that ends in .onnx or .pt2, not {path}.")
+    if path.suffix == ".onnx":
+        require("onnxscript", "onnx")
+    policy = load_policy(policy)
+    names = policy.team.names
+    if config.agent not in (None, *names):
+        raise unknown("agent", str(config.agent), names)
+    places = [place for place, name in enumerate(names) if config.agent in (None, name)]
+    step: TeamStep | AgentStep = (
+        TeamStep(policy, config.present)
+        if config.agent is None
+        else AgentStep(policy, config.present, places[0])
+    )
+    described = manifest(policy, step, places)
+    with _quiet(), atomic(path) as scratch, scratch.open("wb") as file:
+        program = _traced(step)
+        if path.suffix == ".onnx":
+            file.write(_as_onnx(program, step, json.dumps(described)))
+        else:
+            torch.export.save(program, file, extra_files={METADATA_KEY: json.dumps(described)})
+    return {"out": str(path)} | described
+
+
+def _traced(step: TeamStep | AgentStep) -> ExportedProgram:
+    examples = tuple(step.examples.values())
+    batch = tuple({0: Dim.DYNAMIC} for _ in examples)
+    program = torch.export.export(step, examples, dynamic_shapes=(batch,))
+    for node in program.graph.nodes:
+        node.meta.pop("stack_trace", None)  # it holds this machine's paths
+    return program
+
+
+def _as_onnx(program: ExportedProgram, step: TeamStep | AgentStep, metadata: str) -> bytes:
+    converted = torch.onnx.export(
+        program,
+        input_names=step.inputs,
+        output_names=step.outputs,
+        opset_version=OPSET,
+        verbose=False,
+    )
+    assert converted
+    model = converted.model
+    for value in (*model.graph.inputs, *model.graph.outputs):
+        assert value.shape
+        value.shape = type(value.shape)(["batch", *value.shape[1:]])
+    for node in model.graph:
+        node.metadata_props.clear()
+    model.metadata_props[METADATA_KEY] = metadata
+    return converted.model_proto.SerializeToString()
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """The exporters remark on their own internals, and on packages that no policy needs."""
+    before = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.disable(before)

@@ -1,0 +1,223 @@
+"""Exported files act as `policy.act` does, over whole episodes."""
+
+import json
+import subprocess
+import sys
+from functools import cache
+
+import numpy as np
+import pytest
+import torch
+from toys import awkward, learner_for
+
+import marl_offline as mo
+from marl_offline.algorithms import registered
+from marl_offline.data.scaling import Scaling
+from marl_offline.data.spaces import Box, Composite, Discrete, MultiDiscrete
+from marl_offline.data.team import Agent, Team
+from marl_offline.networks.actors import Actor
+from marl_offline.networks.layout import Layout, Shape
+
+onnxruntime = pytest.importorskip("onnxruntime")
+pytest.importorskip("onnxscript")
+
+REMEMBERING = {"recurrent": True, "last_action": True, "sharing": "grouped", "activation": "silu"}
+
+
+def policy_for(algo, kind, **options):
+    """Larger weights than a new network's, so that actions vary with everything."""
+    fields = registered()[algo].Config.model_fields
+    few = {key: 4 for key in ("candidates", "samples") if key in fields}
+    policy = learner_for(algo, awkward(kind), **few, **options).policy()
+    for weights in policy.parameters():
+        weights.mul_(2)
+    return policy
+
+
+def structure(recipe):
+    """The kinds of a deployed policy's parts, and the switches among their arguments."""
+    if isinstance(recipe, dict):
+        return tuple(structure(value) for key, value in recipe.items() if key != "shape")
+    return recipe if isinstance(recipe, str | bool | None) else "a number"
+
+
+@cache
+def distinct_policies():
+    """One policy for each structure that any built-in algorithm deploys."""
+    found = {}
+    for algo, algorithm in registered().items():
+        for kind in algorithm.actions if algorithm.__module__.startswith("marl_offline.") else ():
+            policy = policy_for(algo, kind)
+            found.setdefault((kind, structure(policy.actor.recipe)), (algo, policy))
+    return found
+
+
+def opened(path):
+    """A function from named arrays to a list of outputs, and the file's description."""
+    if path.suffix == ".onnx":
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = 1
+        session = onnxruntime.InferenceSession(path, options)
+        about = json.loads(session.get_modelmeta().custom_metadata_map["marl_offline"])
+        declared = {v.name: v.shape for v in (*session.get_inputs(), *session.get_outputs())}
+        assert declared == {k: v["shape"] for k, v in (about["inputs"] | about["outputs"]).items()}
+        return lambda feed: session.run(None, feed), about
+    extra = {"marl_offline": ""}
+    module = torch.export.load(path, extra_files=extra).module()
+
+    def run(feed):
+        return [out.numpy() for out in module(*map(torch.from_numpy, feed.values()))]
+
+    return run, json.loads(extra["marl_offline"])
+
+
+def sample(space, rng):
+    if isinstance(space, Composite):
+        return {key: sample(part, rng) for key, part in space.parts.items()}
+    if isinstance(space, Discrete):
+        return rng.integers(space.n) + space.start
+    if space.dtype == "uint8":
+        return rng.integers(256, size=space.shape, dtype=np.uint8)
+    return rng.normal(3, 3, space.shape).astype(np.float32)
+
+
+def fill(feed, index, agent, observation, mask):
+    """Lay out one agent's inputs as an engineer would, from the file's description alone."""
+    for part in agent["observation"]:
+        value = observation[part["keys"][0]] if part["keys"] else observation
+        if "one_hot" in part:
+            value = np.eye(*part["one_hot"])[value - part["start"]]
+        feed["observations"][index][slice(*part["columns"])] = np.ravel(value)
+    if "legal" in feed:
+        feed["legal"][index][np.r_[*(slice(*r) for r in agent["action"]["legal_columns"])]] = mask
+    if "present" in feed:
+        feed["present"][index] = True
+
+
+def check_episodes(policy, path, batch=3, steps=12, **options):
+    """Plays `batch` episodes side by side in the file, and one by one in the policy."""
+    written = mo.export(policy, path, **options)
+    run, about = opened(path)
+    assert written == {"out": str(path)} | about
+    rng, memories, seen, next_memory = np.random.default_rng(0), [None] * batch, set(), []
+    for _ in range(steps):
+        inputs = about["inputs"].items()
+        feed = {k: np.zeros([batch, *v["shape"][1:]], v["dtype"]) for k, v in inputs}
+        feed |= dict(zip(["memory"], next_memory, strict=False))
+        expected = {}
+        for episode in range(batch):
+            here = [a for a in policy.team.agents if "present" not in feed or rng.random() < 0.7]
+            observations = {agent.name: sample(agent.observation, rng) for agent in here}
+            masks = {agent.name: rng.random(agent.action.width) < 0.7 for agent in here}
+            policy.rng, twin = (np.random.default_rng(s) for s in [rng.integers(1 << 30)] * 2)
+            noise = twin.standard_normal((len(policy.team), policy.actor.noise_width), np.float32)
+            actions, memories[episode] = policy.act(observations, memories[episode], masks)
+            for place, agent in enumerate(about["agents"]):
+                name, index = agent["name"], episode if "agent" in options else (episode, place)
+                if name in actions:
+                    fill(feed, index, agent, observations[name], masks[name])
+                    expected[index] = np.ravel(actions[name])
+                if "noise" in feed:
+                    feed["noise"][index] = noise[policy.team.names.index(name)]
+        actions, *next_memory = run(feed)
+        assert actions.dtype == about["outputs"]["actions"]["dtype"]
+        for index, action in expected.items():
+            own = np.ravel(actions[index])
+            np.testing.assert_allclose(own[: len(action)], action, rtol=1e-4, atol=1e-3)
+            assert not own[len(action) :].any()
+            seen.add(tuple(action))
+    assert len(seen) > 1
+    return about
+
+
+@pytest.mark.parametrize("kind", ["discrete", "continuous", "multi_discrete"])
+def test_every_algorithm_acts_alike_in_onnxruntime(kind, tmp_path):
+    for (own_kind, _), (algo, policy) in distinct_policies().items():
+        if own_kind == kind:
+            about = check_episodes(policy, tmp_path / f"{algo}.onnx")
+            assert ("legal" in about["inputs"]) == (kind != "continuous")
+            assert ("noise" in about["inputs"]) == bool(policy.actor.noise_width)
+            assert list(about["outputs"]) == ["actions"]
+
+
+def test_memory_passes_through_absences(tmp_path):
+    policy = policy_for("bear", "continuous", **REMEMBERING)
+    about = check_episodes(policy, tmp_path / "team.onnx", batch=1, present=True)
+    assert list(about["inputs"]) == ["observations", "memory", "noise", "present"]
+
+
+@pytest.mark.parametrize(
+    ("algo", "kind", "suffix"),
+    [("bear", "continuous", "pt2"), ("bc", "multi_discrete", "onnx")],
+)
+def test_one_agent_has_its_own_widths(algo, kind, suffix, tmp_path):
+    policy = policy_for(algo, kind, **REMEMBERING)
+    path = tmp_path / f"base.{suffix}"
+    about = check_episodes(policy, path, batch=1, steps=30, agent="base_0", present=True)
+    assert about["inputs"]["observations"]["shape"] == ["batch", 3]
+
+
+def seeing(observation, action, sharing):
+    agents = tuple(Agent(name=name, observation=observation, action=action) for name in "ab")
+    layout = Layout(Team(agents=agents), sharing)
+    torch.manual_seed(0)
+    scaling, actor = Scaling(layout.team, 0, True), Actor(layout, Shape((16,)))
+    scaling.observation.set(1.0, 40.0)
+    return mo.Policy(layout, scaling, actor, {})
+
+
+def test_images_and_choices_that_start_elsewhere(tmp_path):
+    image = Box(shape=(9, 8, 3), dtype="uint8")
+    policy = seeing(image, MultiDiscrete(counts=(2, 4), start=(5, -1)), "independent")
+    about = check_episodes(policy, tmp_path / "pixels.onnx")
+    assert about["inputs"]["observations"]["dtype"] == "uint8"
+    parts = {"goal": Discrete(n=3, start=1), "view": image}
+    policy = seeing(Composite(kind="dict", parts=parts), Discrete(n=4, start=-2), "shared")
+    check_episodes(policy, tmp_path / "b.pt2", agent="b")
+
+
+def test_files_run_without_this_package(cli, tmp_path):
+    policy = policy_for("bc", "discrete", **REMEMBERING)
+    policy.save(tmp_path / "policy.safetensors")
+    for name in ("team.onnx", "team.pt2"):
+        code, output, _ = cli("export", tmp_path, f"out={tmp_path / 'out' / name}", "--json")
+        assert (code, list(json.loads(output)["inputs"])) == (
+            0,
+            ["observations", "legal", "memory"],
+        )
+        assert b"marl_offline/networks" not in (tmp_path / "out" / name).read_bytes()
+    assert len(list((tmp_path / "out").iterdir())) == 2
+    script = f"""
+import sys
+sys.modules["marl_offline"] = None  # any import of it now fails
+import numpy as np, onnxruntime, torch
+feed = dict(
+    observations=np.float32([[[1, 2, 3, 4], [9, 0, 9, 0], [-3, 5, 1, 0]]]),
+    legal=np.ones((1, 3, 5), bool),
+    memory=np.zeros((1, 3, {policy.memory_width}), np.float32),
+)
+print(*onnxruntime.InferenceSession("team.onnx").run(None, feed)[0][0])
+print(*torch.export.load("team.pt2").module()(*map(torch.tensor, feed.values()))[0][0].tolist())
+"""
+    output = subprocess.check_output(
+        [sys.executable, "-c", script], cwd=tmp_path / "out", text=True
+    )
+    seen = {"scout_0": [1, 2, 3, 4], "scout_1": [9, 0, 9, 0], "base_0": [-3, 5, 1]}
+    assert output.splitlines() == [" ".join(map(str, policy.act(seen)[0].values()))] * 2
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ([], "'out' is required"),
+        (["out=policy.safetensors"], "ends in .onnx or .pt2"),
+        (["out=a.onnx", "agent=base0"], "Did you mean 'base_0'"),
+        (["out=a.onnx", "agents=base_0"], "Did you mean 'agent'"),
+    ],
+)
+def test_bad_settings_write_nothing(words, message, cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    policy_for("bc", "discrete").save("policy.safetensors")
+    code, _, error = cli("export", ".", *words)
+    assert (code, message in error) == (2, True)
+    assert [file.name for file in tmp_path.iterdir()] == ["policy.safetensors"]

@@ -1,1 +1,49 @@
 """Verbs that choose a trained policy from logs and ship it."""
+
+from itertools import takewhile
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import marl_offline as mo
+from marl_offline.cli.common import Json, Words, answer, app, as_text, read_settings
+
+RunsAndWords = Annotated[
+    list[str], typer.Argument(metavar="RUN... [CONFIG.yaml] [KEY=VALUE]...", show_default=False)
+]
+
+
+@app.command()
+def estimate(words: RunsAndWords, as_json: Json = False) -> None:
+    """Rank trained policies from held-out logs, without an environment.
+
+    RUN... data=PATH [subset.holdout=SHARE subset.part=holdout] [time_limit=N] [seed=S]
+    """
+    from marl_offline.estimation.text import ranking_text
+
+    def is_run(word: str) -> bool:
+        return not word.endswith((".yaml", ".yml")) and ("=" not in word or Path(word).exists())
+
+    runs = list(takewhile(is_run, words))
+    settings = read_settings(words[len(runs) :], "data")
+    answer(lambda: mo.estimate(runs, **settings), as_json, ranking_text)
+
+
+@app.command()
+def export(run: Path, words: Words = None, as_json: Json = False) -> None:
+    """Write a policy as a program that runs without this package.
+
+    RUN out=policy.onnx|policy.pt2 [agent=NAME] [present=true]
+    """
+    settings = read_settings(words, "out")
+
+    def render(made: dict[str, Any]) -> str:
+        tensors = {
+            side: {name: [v["dtype"], *v["shape"]] for name, v in made[side].items()}
+            for side in ("inputs", "outputs")
+        }
+        agents = [agent["name"] for agent in made["agents"]]
+        return as_text({"out": made["out"], "agents": agents} | tensors)
+
+    answer(lambda: mo.export(run, **settings), as_json, render)

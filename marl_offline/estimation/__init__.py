@@ -1,0 +1,1 @@
+"""Estimates of trained policies' returns, from logged episodes alone."""

@@ -1,0 +1,143 @@
+"""Estimates against values that are known exactly."""
+
+import numpy as np
+import pytest
+import torch
+from estimation.games import QUICK, Game, lookup, policy_from
+from toys import continuous_bandit, episodes_of, fit, learner_for
+
+import marl_offline as mo
+from marl_offline.data.dataset import Ending
+from marl_offline.data.spaces import Discrete
+from marl_offline.estimation.joint import JointLog
+from marl_offline.estimation.weighting import Weighting
+from marl_offline.networks.recipes import Deployable
+
+CORRELATED = [0.35, 0.15, 0.15, 0.35]  # no product of the agents' own chances gives this
+TABLES = [[[0, 0], [1, 1], [0, 0]], [[1, 1], [0, 0], [0, 1]], [[1, 0], [1, 1], [1, 1]]]
+
+
+@pytest.mark.parametrize(("ending", "cut"), [(0, 0), (0.3, 0), (0, 0.15)])
+def test_all_three_estimates_match_backward_induction(ending, cut):
+    game = Game.random(0, ending)
+    data = game.log(4000, CORRELATED, cut=cut)
+    rows = mo.estimate(
+        [lookup(game.team, table) for table in TABLES], data, **QUICK | {"steps": 700}
+    )
+    exact = [game.value(table) for table in TABLES]
+    assert np.diff(np.sort(exact)).min() > 5
+    assert [row["rank"] for row in rows] == list(3 - np.argsort(np.argsort(exact)))
+    for row, value in zip(rows, exact, strict=True):
+        assert row["value"] == pytest.approx(value, rel=0.05)
+        assert (row["covered"], row["horizon"], row["data_return"]) == (True, 3, data.mean_return)
+        for name in ("wpdis", "dr"):
+            assert (
+                abs(row[name]["value"] - value) < row[name]["high"] - row[name]["low"] < value / 5
+            )
+
+
+def test_intervals_hold_the_true_value_and_narrow_with_data():
+    game, held, widths = Game.random(0, 0.2, limit=2), [], {150: [], 3000: []}
+    policies = [lookup(game.team, table) for table in TABLES]
+    for seed, episodes in enumerate([150, 150, 150, 3000]):
+        rows = mo.estimate(policies, game.log(episodes, CORRELATED, seed), seed=seed, **QUICK)
+        held += [r["low"] < game.value(t) < r["high"] for r, t in zip(rows, TABLES, strict=True)]
+        widths[episodes] += [row["high"] - row["low"] for row in rows]
+    assert sum(held) >= 10
+    assert np.mean(widths[3000]) < np.mean(widths[150]) / 1.5
+
+
+def test_a_joint_action_that_was_never_logged_is_not_covered():
+    game = Game(np.array([[1.0, 0, 0, 2]]), np.tile([0, 1.0], (1, 4, 1)), limit=1)
+    data = game.log(600, [0.5, 0, 0, 0.5])  # each agent tries both of its actions
+    both, apart = mo.estimate([lookup(game.team, [t]) for t in ([1, 1], [0, 1])], data, **QUICK)
+    logged = data.actions[data.first_rows, 0, 0] == 1
+    assert (both["covered"], both["notes"]) == (True, [])
+    assert both["effective_episodes"] == pytest.approx(logged.sum(), rel=0.02)
+    assert both["value"] == pytest.approx(data.returns[logged].mean(), abs=0.1)
+    assert (apart["covered"], apart["effective_steps"], apart["wpdis"]) == (False, 0, None)
+    assert "does not cover this policy: up to 100% of the choices of agent_1" in apart["notes"][0]
+
+
+def test_weighted_sums_match_a_hand_calculation():
+    steps = [[(0, 0, 1.0), (0, 0, 2.0)], [(0, 0, 4.0)], [(0, 0, 8.0), (0, 1, 16.0)]]
+    log = JointLog(episodes_of([(own, 0) for own in steps], Discrete(n=2), 1))
+    ratios = torch.tensor([2, 3, 1, 1, 1, 4, 0, 1]).double()  # final rows have 1
+    weighting = Weighting(log, ratios.log())
+    total, _ = weighting.total(log.tensors["rewards"][:, 0], torch.tensor([3.0, 0, 0]), 0)
+    assert total == pytest.approx(1 + (2 * 1 + 1 * 4 + 4 * 8) / 7 + (6 * 2 + 1 * 0 + 0 * 16) / 7)
+    assert weighting.effective_episodes == pytest.approx(7**2 / (6**2 + 1))
+
+
+class Steady(Deployable):
+    def __init__(self, layout, level):
+        super().__init__(level=level)
+        self.level = level
+
+    def act(self, steps, noise):
+        return torch.full_like(steps.observations[..., :1], self.level)
+
+
+def test_continuous_actions_have_values_and_coverage():
+    actions = np.random.default_rng(0).uniform(-1, 0.3, 1000)
+    data = continuous_bandit(actions, lambda action: 5 - 4 * (action[0] + 0.2) ** 2)
+    policies = [policy_from(data.team, lambda lay, x=x: Steady(lay, x)) for x in (-0.8, -0.2, 0.9)]
+    rows = mo.estimate(policies, data, **QUICK)
+    assert [row["value"] for row in rows[:2]] == pytest.approx([5 - 4 * 0.36, 5], abs=0.08)
+    assert [row["covered"] for row in rows] == [True, True, False]
+    assert rows[0]["dr"] is None
+
+
+class Alternating(Deployable):
+    def act(self, steps, noise):
+        return steps.observations[..., -2].long()  # 1 after a 0
+
+
+def test_the_last_action_is_the_logged_one():
+    moves = np.random.default_rng(0).integers(2, size=(500, 2))
+    data = episodes_of(
+        [([(0, a, a) for a in own], 0) for own in moves], Discrete(n=2), 1, Ending.TIMEOUT
+    )
+    policy = policy_from(data.team, lambda _: Alternating(), last_action=True)
+    assert mo.estimate(policy, data, **QUICK)[0]["value"] == pytest.approx(1, abs=0.1)
+
+
+def test_a_recurrent_policy_gets_credit_for_what_it_remembers():
+    def recall(answers):
+        """The first observation is a cue, and the third step pays for repeating it."""
+        episodes = [[(cue, 0, 0), (2, 0, 0), (3, answer, cue == answer)] for cue, answer in answers]
+        return episodes_of([(steps, 2) for steps in episodes], Discrete(n=2), 4)
+
+    learner = learner_for("bc", recall([(0, 0), (1, 1)]), recurrent=True, window=3, steps=100)
+    fit(learner)
+    logs = recall(np.random.default_rng(0).integers(2, size=(400, 2)))
+    rows = mo.estimate([learner.policy(), lookup(logs.team, [[0]] * 4)], logs, **QUICK)
+    assert [row["value"] for row in rows] == pytest.approx([1, 0.5], abs=0.08)
+
+
+MODELLED = QUICK | {"ensemble": 2, "model": {"steps": 400, "hidden": [32, 32]}}
+
+
+def test_a_model_ranks_where_it_can_predict():
+    """A path of three states, on which only `(1, 1)` goes on, and `(0, 1)` ends the episode."""
+    moves = np.eye(4)[[[0, 3, 0, 1], [1, 3, 0, 2], [2, 3, 1, 2]]]
+    game = Game(np.array([[10.0, 30, 0, 0], [20, 40, 0, 0], [90, 50, 0, 60]]), moves, limit=4)
+    tables = [[[1, 1], [1, 1], [0, 0]], [[1, 1], [0, 1], [1, 0]]]
+    policies = [lookup(game.team, table) for table in tables]
+    rows = mo.estimate(policies, game.log(1500, CORRELATED), **MODELLED)
+    for row, table in zip(rows, tables, strict=True):
+        assert (row["method"], row["value"]) == ("model", row["model"]["value"])
+        assert row["value"] == pytest.approx(game.value(table), rel=0.04)
+
+
+@pytest.mark.parametrize(("states", "what"), [(3, "next observations"), (1, "rewards")])
+def test_a_model_is_not_used_where_chance_rules(states, what):
+    game = Game(np.zeros((states, 4)), Game.random(0, 0, states=states).moves, limit=3)
+    options = MODELLED | {"steps": 10}
+    (row,) = mo.estimate(lookup(game.team, [[0, 0]] * states), game.log(200, CORRELATED), **options)
+    assert (row["method"], row["model"], row["value"]) == (
+        "fitted_q",
+        None,
+        row["fitted_q"]["value"],
+    )
+    assert f"it cannot predict the {what}" in " ".join(row["notes"])

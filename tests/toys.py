@@ -90,6 +90,21 @@ def continuous_bandit(actions, reward):
     return episodes_of([([(0, action, reward(action))], 0) for action in actions], space, 1)
 
 
+def game(joint_actions, reward, choices=None):
+    """One step of a team, whose agents have `choices` discrete actions or one continuous one."""
+    actions = np.array(list(joint_actions))
+    count, agents = actions.shape
+    space = Discrete(n=choices) if choices else Box(shape=(1,), low=(-1,), high=(1,))
+    return build_dataset(
+        Team.unnamed([(Box(shape=(1,)), space)] * agents),
+        lengths=[1] * count,
+        endings=np.full(count, Ending.TERMINAL),
+        observations=np.ones((2 * count, agents, 1)),
+        actions=actions.repeat(2, 0)[..., None],
+        rewards=np.array([[reward(joint)] * agents for joint in actions]).repeat(2, 0),
+    )
+
+
 def learner_for(algo, data, seed=0, **options):
     """A small learner on raw rewards."""
     fields = find_algorithm(algo).Config.model_fields
@@ -125,6 +140,15 @@ def at_row(algorithm, row=0):
 def first(table):
     """`[choice, batch, time, agent]` values at the first step, as an array."""
     return table[:, 0, 0, 0].detach().numpy()
+
+
+def gradient(loss, module):
+    return torch.cat([g.flatten() for g in torch.autograd.grad(loss, [*module.parameters()])])
+
+
+def seeded(function, *arguments):
+    torch.manual_seed(0)
+    return function(*arguments)
 
 
 def normalised(weights):

@@ -16,16 +16,17 @@ from torch import Tensor
 
 from marl_offline.algorithms.base import Algorithm, Losses, Phase, Update
 from marl_offline.algorithms.config import Early, ReturnsConfig
+from marl_offline.algorithms.parts.conservative import penalty_losses, proposals
 from marl_offline.algorithms.parts.multiplier import Multiplier
 from marl_offline.algorithms.parts.q_learning import QLearning
 from marl_offline.algorithms.parts.soft_actor import Temperature
 from marl_offline.data.batch import Batch
-from marl_offline.maths.distributions import Distribution, best, certain, choices
+from marl_offline.maths.distributions import Distribution, certain, choices
 from marl_offline.maths.masked import exclude, masked_mean
 from marl_offline.networks.actors import Actor
 from marl_offline.networks.critics import ActionValues
 from marl_offline.networks.recipes import Deployable
-from marl_offline.networks.selectors import Greedy
+from marl_offline.networks.selectors import Greedy, greedy
 from marl_offline.settings import Count, NonNegative, Positive
 
 
@@ -80,7 +81,7 @@ class CQL(Algorithm):
         actions, legal = choices(now.legal), now.legal.movedim(-1, 0)
         with torch.no_grad():
             next_values = self.q.target(ahead)
-            greedy = best(exclude(self.q.online(ahead)(actions)[0], ahead.legal.movedim(-1, 0)))
+            chosen = greedy(self.q.online(ahead))
         values = self.q.online(now)
         table = values(actions)
         if self.config.variant == "var":
@@ -90,8 +91,8 @@ class CQL(Algorithm):
             soft_max = (exclude(table, legal) + softmax).logsumexp(1)
         else:
             soft_max = exclude(table, legal).logsumexp(1)
-        next_policy = certain(greedy, ahead.legal)
-        losses = self.q.losses(batch, values, next_values(greedy)[0], next_values, next_policy)
+        next_policy = certain(chosen, ahead.legal)
+        losses = self.q.losses(batch, values, next_values(chosen)[0], next_values, next_policy)
         return losses | self._penalty(batch, soft_max, values) | self.q.teaching(batch, values)
 
     def critic_losses(self, batch: Batch) -> Losses:
@@ -108,24 +109,17 @@ class CQL(Algorithm):
     def _sampled_soft_max(
         self, batch: Batch, values: ActionValues, policy: Distribution, next_policy: Distribution
     ) -> Tensor:
-        now, count, variant = batch.now, self.config.samples, self.config.variant
-        with torch.no_grad():
-            noise = torch.rand(count, *now.actions.shape, device=now.actions.device)
-            uniform = (2 * noise - 1) * now.legal
-            own, log_own = policy.sample(count)
-            following, log_following = next_policy.sample(count)
-            # Without a successor, this step's policy proposes twice.
-            following = torch.where(batch.next.present[..., None] > 0, following, own)
-            log_following = torch.where(batch.next.present > 0, log_following, log_own)
+        count, variant = self.config.samples, self.config.variant
+        actions, log_densities = proposals(batch, policy, next_policy, count)
+        uniform, own, _ = actions.chunk(3)
         if variant == "var":
-            return self._mean_plus_deviation(values(uniform), torch.full_like(log_own, 1 / count))
+            shares = torch.full_like(log_densities[:count], 1 / count)
+            return self._mean_plus_deviation(values(uniform), shares)
         if variant == "rho":
             return values(own).logsumexp(1) - math.log(count)
-        table = values(torch.cat([uniform, own, following]))
         if variant == "rho_code":
-            return torch.cat([table, values.logged[:, None]], 1).logsumexp(1)
-        log_uniform = (now.legal.sum(-1) * -math.log(2)).expand_as(log_own)
-        return (table - torch.cat([log_uniform, log_own, log_following])).logsumexp(1)
+            return torch.cat([values(actions), values.logged[:, None]], 1).logsumexp(1)
+        return (values(actions) - log_densities).logsumexp(1)
 
     def _mean_plus_deviation(self, table: Tensor, shares: Tensor) -> Tensor:
         mean = (shares * table).sum(1)
@@ -137,10 +131,7 @@ class CQL(Algorithm):
         penalty = self.config.penalty * gap
         if self.config.budget is not None:
             penalty = self.multiplier.penalty(penalty - self.config.budget)
-        return {
-            "penalty_loss": masked_mean(penalty.sum(0), batch.valid),
-            "gap": masked_mean(gap, batch.valid),
-        }
+        return penalty_losses(batch, gap, penalty)
 
     def actor_losses(self, batch: Batch, cloning: bool) -> Losses:
         policy = self.actor(batch.now)

@@ -10,7 +10,7 @@ likeliest action of π' in the target.
 import torch
 
 from marl_offline.algorithms.base import Losses
-from marl_offline.algorithms.parts.cloning import distance
+from marl_offline.algorithms.parts.cloning import mean_distance
 from marl_offline.algorithms.parts.td3 import TD3, TD3Config, intended, scale_free, smoothed
 from marl_offline.data.batch import Batch
 from marl_offline.maths.masked import masked_mean
@@ -37,5 +37,5 @@ class TD3BC(TD3):
         policy = self.actor(now)
         draws = intended(policy)
         value = scale_free(draws.mean(self.q.online.first(now, draws.actions)), batch.valid)
-        cloning = distance(policy, now.actions) / (1 if self.layout.discrete else now.legal.sum(-1))
+        cloning = mean_distance(policy, now.actions)
         return {"actor_loss": masked_mean(cloning - self.config.alpha * value, batch.valid)}

@@ -43,6 +43,13 @@ class StateFunction(MLP):
     def forward(self, state: Tensor) -> Tensor:
         return super().forward(state[None])[0]
 
+    @torch.no_grad()
+    def start_at(self, constant: Tensor | float) -> None:
+        """Give the same outputs in every state, until trained."""
+        weight, bias = self.layers[-1].parameters()
+        weight.zero_()
+        bias[:] = constant
+
 
 def _shares(weights: Tensor) -> Tensor:
     return weights / weights.sum(-1, keepdim=True).clamp(min=1e-10)
@@ -78,7 +85,10 @@ class LinearMixer(nn.Module):
 
 
 class QMIX(nn.Module):
-    """`Q_tot = |W2(s)| · elu(|W1(s)| q + b1(s)) + v(s)`. Credit is `|W1| |W2|`, normalised."""
+    """`Q_tot = |W2(s)| · elu(|W1(s)| q + b1(s)) + v(s)`. Credit is `|W1| |W2|`, normalised.
+
+    It starts as `Σ Q_i`. A random function of the state would be noise to agents' own values.
+    """
 
     def __init__(self, layout: Layout, hidden: int, width: int) -> None:
         super().__init__()
@@ -86,6 +96,11 @@ class QMIX(nn.Module):
         self.first_bias = StateFunction(layout, width)
         self.second = StateFunction(layout, hidden, width)
         self.second_bias = StateFunction(layout, width, 1)
+        weight, offsets = width**-0.5, torch.linspace(1, 3, width)  # where the elu is linear
+        self.first.start_at(weight)
+        self.first_bias.start_at(offsets)
+        self.second.start_at(weight)
+        self.second_bias.start_at(-weight * offsets.sum())
 
     def forward(self, steps: Steps) -> Mixing:
         state = steps.state.contiguous()

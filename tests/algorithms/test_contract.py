@@ -33,6 +33,8 @@ VARIANTS = {
     ],
     "bear": [{"kernel": "gaussian", "returns": "importance"}],
     "abm": [{"prior": "bm", "improvement": "svg"}, {"budget": 0}],
+    "cfcql": [{"focus": 1.0, "mixer": "linear", "returns": "lambda"}],
+    "qmix_bcq": [{"threshold": 0}],
     "bail": [{"selection": "ratio"}],
     "awac": [{"weighting": "batch_softmax", "returns": "lambda"}],
 }
@@ -196,4 +198,5 @@ def test_refusals_name_the_reason():
         mo.train(algo="iql", data=awkward("multi_discrete"))
     with pytest.raises(mo.InputError, match="returns=retrace needs action probabilities"):
         mo.train(algo="bcq", returns="retrace", data=awkward("continuous"))
-    assert [name for name, a in BUILT_IN.items() if len(a.actions) < 2] == ["edac", "qmix_bcq"]
+    limited = [k for k, a in BUILT_IN.items() if len(a.actions) < 2 and a.learns_from == "logs"]
+    assert limited == ["edac", "qmix_bcq", "qmix_cql"]

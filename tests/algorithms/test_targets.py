@@ -26,6 +26,12 @@ PLAIN_CRITICS = {  # settings under which a method's critic has no bonus or pena
     "brac": {},
     "emaq": {},
     "abm": {},
+    "qmix_bcq": {},
+    "qmix_cql": {"penalty": 0},
+    "maddpg_cql": {},
+    "cfcql": {},
+    "omar": {},
+    "omiga": {},
 }
 
 

@@ -15,9 +15,11 @@ from toys import (
     bandit,
     continuous_bandit,
     first,
+    gradient,
     learner_for,
     normalised,
     policy_of,
+    seeded,
     trained,
     whole,
 )
@@ -36,15 +38,6 @@ def q_of(algorithm):
 def chosen(algorithm):
     noise = torch.randn(1, 1, 1, algorithm.deployed().noise_width)
     return algorithm.deployed().act(at_row(algorithm), noise).flatten()
-
-
-def gradient(loss, module):
-    return torch.cat([g.flatten() for g in torch.autograd.grad(loss, [*module.parameters()])])
-
-
-def seeded(function, *arguments):
-    torch.manual_seed(0)
-    return function(*arguments)
 
 
 @pytest.mark.parametrize("critic", ["local", "state"])

@@ -20,6 +20,12 @@ def distance(policy: Distribution, actions: Tensor) -> Tensor:
     return -policy.log_prob(actions)
 
 
+def mean_distance(policy: Distribution, actions: Tensor) -> Tensor:
+    """`distance`, averaged over the dimensions of a continuous action."""
+    dimensions = policy.dimensions.sum(-1) if isinstance(policy, Gaussian) else 1
+    return distance(policy, actions) / dimensions
+
+
 def output_size(policy: Distribution) -> Tensor:
     """The mean square of a continuous policy's action, or of a discrete one's legal logits."""
     if isinstance(policy, Categorical):

@@ -15,11 +15,12 @@ from marl_offline.maths.returns import CORRECTED
 from marl_offline.networks.actors import Actor
 from marl_offline.networks.critics import ActionValues, Critic
 from marl_offline.networks.joint_critic import JointCritic
-from marl_offline.networks.mixers import MixerName, NoMixer, make_mixer
+from marl_offline.networks.mixers import QMIX, MixerName, NoMixer, make_mixer
 from marl_offline.networks.selectors import greedy
-from marl_offline.settings import Count
+from marl_offline.settings import Count, Positive
 
 Form = MixerName | Literal["joint"]  # joint critics read their teammates' actions
+QMIX_RATE = 0.1  # a share of the critics' rate, at which QMIX overestimates less
 
 
 class MixerConfig(ReturnsConfig):
@@ -31,6 +32,8 @@ class MixerConfig(ReturnsConfig):
     """The width of the mixer's hypernetworks."""
     mixer_width: Count = 32
     """The width of QMIX's mixing layer."""
+    mixer_learning_rate: Positive | None = None
+    """The mixer's rate. By default a tenth of the critics' for `qmix`, and theirs otherwise."""
 
     @model_validator(mode="after")
     def _mixes_one_reward(self) -> Self:
@@ -71,7 +74,10 @@ class TeamQ(Algorithm):
 
     @property
     def critic_rates(self) -> dict[nn.Module, float]:
-        return self.q.rates | {self.mixer: self.config.critic_rate}
+        if isinstance(self.mixer, NoMixer):
+            return self.q.rates
+        usual = self.config.critic_rate * (QMIX_RATE if isinstance(self.mixer, QMIX) else 1)
+        return self.q.rates | {self.mixer: self.config.mixer_learning_rate or usual}
 
     def together(self, steps: Steps, target: bool = False) -> ActionValues:
         """The team's value when all agents take the given actions."""

@@ -1,0 +1,56 @@
+"""Offline multi-agent RL with actor rectification (Pan et al., 2022).
+
+Each agent has conservative twin critics of its own action. A gradient can leave the actor at a
+poor local maximum of Q, so it also imitates the best action that a search finds:
+
+    L_π = -(1 - c) Q_1(o, π(o)) + c (π(o) - a*)² + 0.001 π²
+
+The search is the authors' for particle tasks. Discrete actions, our adaptation, take the legal
+maximum as a*, and imitate it by cross-entropy.
+"""
+
+import torch
+from torch import Tensor
+
+from marl_offline.algorithms.parts.cloning import mean_distance
+from marl_offline.algorithms.parts.conservative_ddpg import ConservativeDDPG, ConservativeDDPGConfig
+from marl_offline.maths.distributions import Distribution
+from marl_offline.networks.critics import ActionValues
+from marl_offline.networks.selectors import best_action, greedy
+from marl_offline.settings import Count, Fraction
+
+FIRST_DEVIATION = 2.0
+
+
+class OMARConfig(ConservativeDDPGConfig):
+    coefficient: Fraction = 0.7
+    """c, the weight of imitating the search against following the critic's gradient."""
+    search_rounds: Count = 3
+    """Continuous: rounds of the search."""
+    candidates: Count = 10
+    """Continuous: actions drawn in each round."""
+
+
+class OMAR(ConservativeDDPG):
+    name = "omar"
+    Config = OMARConfig
+
+    def build(self) -> None:
+        self.build_actor_and_critics("none")
+
+    def policy_cost(self, policy: Distribution, values: ActionValues) -> Tensor:
+        found = greedy(values) if self.layout.discrete else self.search(values, policy.mode)
+        imitation = mean_distance(policy, found)
+        return torch.lerp(super().policy_cost(policy, values), imitation, self.config.coefficient)
+
+    @torch.no_grad()
+    def search(self, values: ActionValues, own: Tensor) -> Tensor:
+        """The best by Q_1 of `own` and the last round's candidates."""
+        mean, deviation = torch.zeros_like(own), torch.full_like(own, FIRST_DEVIATION)
+        for _ in range(self.config.search_rounds):
+            noise = torch.randn(self.config.candidates, *own.shape, device=own.device)
+            candidates = (mean + deviation * noise).clamp(-1, 1) * values.steps.legal
+            scores = values(candidates)[0]
+            mean = (scores.softmax(0)[..., None] * candidates).sum(0)
+            deviation = (candidates - mean).square().mean(0).sqrt()
+        return best_action(torch.cat([own[None], candidates]), torch.cat([values(own)[:1], scores]))

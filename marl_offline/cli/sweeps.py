@@ -33,7 +33,13 @@ def sweep(
             for cell in summary["cells"]
             if settings["dry_run"] or cell["error"]
         ]
-        return "\n".join([*lines, as_text(summary | {"cells": len(summary["cells"])})])
+        lines += [
+            f"{row['rank']:3}. {row['method']} on {row['dataset']}: estimate {row['estimate']:.4g}"
+            + (", not covered by the data" if row["uncovered"] else "")
+            for row in summary["ranking"]
+        ]
+        counts = summary | {"cells": len(summary["cells"]), "ranking": None}
+        return "\n".join([*lines, as_text(counts)])
 
     answer(work, as_json, render)
     if summary["ran"] and summary["failed"]:

@@ -13,6 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from marl_offline.data.spaces import Array
 from marl_offline.data.text import printable
 from marl_offline.experiments import statistics
 from marl_offline.experiments.names import file_name, method_name, shown
@@ -68,6 +69,8 @@ def drawings(results: Results, aggregates: list[Row]) -> Iterator[Drawing]:
         yield _profiles(results)
     if any(len(outcome.record.curve) > 1 for outcome in results.outcomes):
         yield _curves(results)
+    if any(outcome.record.values for outcome in results.outcomes):
+        yield _values(results)
     if any(outcome.evaluation for outcome in results.outcomes):
         for key, series in axis_series(results).items():
             yield from _axis(results, key, series)
@@ -98,8 +101,10 @@ def _legend(figure: Figure, lines: dict[str, Any]) -> None:
         text.set_text(_label(name))
 
 
-def _panels(results: Results, across: str) -> tuple[Figure, dict[str, Axes], dict[str, Any]]:
-    """A panel for each dataset, with the data's own level, and the legend's first entries."""
+def _panels(
+    results: Results, across: str, unit: str | None = None
+) -> tuple[Figure, dict[str, Axes], dict[str, Any]]:
+    """A panel for each dataset, and the legend's first entry: the data's level, for scores."""
     names = list(results.datasets)[:MAX_PANELS]
     rows = math.ceil(len(names) / PANELS_ACROSS)
     columns = math.ceil(len(names) / rows)
@@ -107,8 +112,8 @@ def _panels(results: Results, across: str) -> tuple[Figure, dict[str, Axes], dic
     panels, lines = {}, {}
     for place, name in enumerate(names, 1):
         axes = panels[name] = figure.add_subplot(rows, columns, place)
-        axes.set(title=_label(name), xlabel=_label(across), ylabel=results.unit(name))
-        if (own := results.datasets[name].mean_return) is not None:
+        axes.set(title=_label(name), xlabel=_label(across), ylabel=unit or results.unit(name))
+        if not unit and (own := results.datasets[name].mean_return) is not None:
             level = float(results.normalised(name, own))
             lines[DATA_ROW] = axes.axhline(level, color="0.35", linestyle=":")
     return figure, panels, lines
@@ -165,27 +170,63 @@ def _profiles(results: Results) -> Drawing:
     return Drawing("profiles", "Performance profiles", caption, figure)
 
 
+def _common(curves: list[dict[int, Any]]) -> tuple[list[int], Array]:
+    """The steps that all curves have, and the `[curve, step, ...]` values there."""
+    steps = sorted(set(curves[0]).intersection(*curves))
+    return steps, np.array([[curve[step] for step in steps] for curve in curves])
+
+
+def _band(axes: Axes, steps: list[int], values: Array, look: dict[str, Any]) -> Any:
+    """Draw the mean of `[seed, step]` values, within one standard deviation."""
+    axes.xaxis.set_major_locator(MaxNLocator(4, integer=True, steps=[1, 2, 5, 10]))
+    middle = values.mean(0)
+    if len(values) > 1:
+        band = values.std(0, ddof=1)
+        axes.fill_between(
+            steps, middle - band, middle + band, color=look["color"], alpha=0.15, lw=0
+        )
+    return axes.plot(steps, middle, marker=".", **look)[0]
+
+
 def _curves(results: Results) -> Drawing:
     figure, panels, lines = _panels(results, "updates")
     for dataset, axes in panels.items():
-        axes.xaxis.set_major_locator(MaxNLocator(4, integer=True, steps=[1, 2, 5, 10]))
         for index, method in enumerate(list(results.methods)[:MAX_SERIES]):
             curves = [one.record.curve for one in results.group(method, dataset) if one.evaluation]
             if not curves:
                 continue
-            steps, look = sorted(set(curves[0]).intersection(*curves)), _look(index)
-            values = results.normalised(dataset, np.array([[c[s] for s in steps] for c in curves]))
-            middle = values.mean(0)
-            (lines[method],) = axes.plot(steps, middle, marker=".", **look)
-            if len(curves) > 1:
-                band = values.std(0, ddof=1)
-                low, high = middle - band, middle + band
-                axes.fill_between(steps, low, high, color=look["color"], alpha=0.15, lw=0)
+            steps, returns = _common(curves)
+            lines[method] = _band(axes, steps, results.normalised(dataset, returns), _look(index))
     _legend(figure, lines)
     caption = "Evaluations during training: the mean ± one standard deviation over seeds."
     caption += _omitted(len(results.methods), MAX_SERIES, "methods")
     caption += _omitted(len(results.datasets), MAX_PANELS, "datasets")
     return Drawing("curves", "Learning curves", caption, figure)
+
+
+def _values(results: Results) -> Drawing:
+    figure, panels, lines = _panels(results, "updates", "discounted return")
+    methods = list(dict.fromkeys(one.cell.method for one in results.outcomes if one.record.values))
+    limit = MAX_SERIES // 3  # dashes are taken, which leaves the colours
+    for dataset, axes in panels.items():
+        for index, method in enumerate(methods[:limit]):
+            curves = [
+                one.record.values for one in results.group(method, dataset) if one.record.values
+            ]
+            if not curves:
+                continue
+            steps, pairs = _common(curves)
+            for side, (name, dashes) in enumerate({"critic": "--", "obtained": "-"}.items()):
+                look = _look(index) | {"linestyle": dashes}
+                lines[f"{method}: {name}"] = _band(axes, steps, pairs[..., side], look)
+    _legend(figure, lines)
+    caption = (
+        "What the critic expected (dashed) and the discounted return obtained (solid): the mean ± "
+        "one standard deviation over seeds."
+    )
+    caption += _omitted(len(methods), limit, "methods")
+    caption += _omitted(len(results.datasets), MAX_PANELS, "datasets")
+    return Drawing("values", "Critics against returns, during training", caption, figure)
 
 
 def axis_series(results: Results) -> dict[str, Series]:

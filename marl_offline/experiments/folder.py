@@ -44,6 +44,8 @@ class Record(BaseModel):
     error: str = ""
     result: dict[str, Any] = {}
     curve: dict[int, float] = {}  # the mean return at each evaluated step
+    values: dict[int, tuple[float, float]] = {}  # the critic's estimate and the discounted return
+    estimate: dict[str, Any] | None = None  # from the logs, if there was no environment
 
 
 class CellFolder:

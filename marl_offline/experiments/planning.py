@@ -34,7 +34,7 @@ class _Task:
 
 class Planner:
     def __init__(self, spec: SweepSpec, folder: SweepFolder) -> None:
-        self.title, self.folder = spec.title, folder
+        self.title, self.estimate, self.folder = spec.title, spec.estimate, folder
         self.cells, datasets = expand(spec)
         self.sources = {name: Source(one, folder.datasets) for name, one in datasets.items()}
         self.configs = [_config(cell) for cell in self.cells]
@@ -55,6 +55,10 @@ class Planner:
             with about(f"Cell '{cell.title}'"):
                 refuse_other_actions(config.algorithm, tasks[key].episode)
                 identity = self._identity(cell, values, {"env": env} | tasks[key].identity)
+            if env is None and self.estimate:
+                identity["estimate"] = self.estimate.model_dump(mode="json") | _other_side(
+                    config.run
+                )
             planned.append(PlannedCell(**cell.model_dump(exclude={"settings"}), identity=identity))
         datasets = {
             name: PlannedDataset(mean_return=returns[name], reference=source.spec.reference)
@@ -120,6 +124,15 @@ def _config(cell: Cell) -> Config:
         if ":" in config.run.device:
             raise InputError("A sweep assigns GPUs itself. Choose them with CUDA_VISIBLE_DEVICES.")
     return config
+
+
+def _other_side(run: RunConfig) -> dict[str, Any]:
+    """How to load the episodes that a cell held out, or else all of them."""
+    options = run.model_dump(mode="json", include={"time_limit", "mapping"})
+    if run.subset.holdout:
+        part = "holdout" if run.subset.part == "train" else "train"
+        options["subset"] = run.subset.model_dump(include={"holdout", "seed"}) | {"part": part}
+    return options
 
 
 def _task(source: Source, run: RunConfig, env: str | None) -> _Task:

@@ -9,13 +9,17 @@ from marl_offline.errors import require, unknown
 from marl_offline.experiments import markup, tables
 from marl_offline.experiments.folder import SweepFolder
 from marl_offline.experiments.page import page
+from marl_offline.experiments.ranking import ranking_rows, ranking_table
 from marl_offline.experiments.results import Results
 from marl_offline.files import PathLike, write_text
 from marl_offline.settings import Settings
 
 # What an earlier report may have written, and this one may have no cause to.
-OPTIONAL_FILES = ("scores.tex", "aggregate.tex", "aggregate.csv")
-FIGURES = ("aggregate", "profiles", "curves", "axis-*-" + "[0-9a-f]" * 10)
+OPTIONAL_FILES = (
+    *(f"{name}.tex" for name in ("scores", "returns", "values", "aggregate", "ranking")),
+    *("aggregate.csv", "ranking.csv"),
+)
+FIGURES = ("aggregate", "profiles", "curves", "values", "axis-*-" + "[0-9a-f]" * 10)
 
 
 class ReportConfig(Settings):
@@ -39,8 +43,11 @@ def report(path: PathLike, /, **options: Any) -> dict[str, Any]:
         "runs": tables.run_rows(results),
         "summary": tables.summary_rows(results, baseline),
         "aggregate": aggregates,
+        "ranking": ranking_rows(results),
     }
     made, notes = tables.tables(results, aggregates, config.digits), tables.notes(results)
+    if sheets["ranking"]:
+        made.append(ranking_table(sheets["ranking"], config.digits))
     failed = [outcome for outcome in results.outcomes if outcome.record.status == "failed"]
 
     stale = [*OPTIONAL_FILES, *(f"{name}.{kind}" for name in FIGURES for kind in ("png", "pdf"))]

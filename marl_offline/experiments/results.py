@@ -3,11 +3,12 @@
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from marl_offline.data.spaces import Array
-from marl_offline.experiments.folder import CellFolder, PlannedCell, Record, SweepFolder
+from marl_offline.experiments.folder import CellFolder, Plan, PlannedCell, Record, SweepFolder
 
 LOG_TAIL_BYTES = 4000
 
@@ -22,6 +23,11 @@ class Outcome:
     def evaluation(self) -> dict[str, float]:
         return self.record.result.get("evaluation") or {}
 
+    @property
+    def estimate(self) -> dict[str, Any]:
+        """From the logs, for a cell that has no environment and is still asked for one."""
+        return self.record.estimate or {} if "estimate" in self.cell.identity else {}
+
     def log_tail(self) -> str:
         if not self.folder.log.is_file():
             return ""
@@ -31,8 +37,8 @@ class Outcome:
 
 
 class Results:
-    def __init__(self, folder: SweepFolder) -> None:
-        plan = folder.read_plan()
+    def __init__(self, folder: SweepFolder, plan: Plan | None = None) -> None:
+        plan = plan or folder.read_plan()
         self.title, self.datasets = plan.title, plan.datasets
         self.outcomes: list[Outcome] = []
         self.groups: dict[tuple[str, str], list[Outcome]] = defaultdict(list)

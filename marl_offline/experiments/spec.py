@@ -4,12 +4,13 @@ import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from marl_offline.errors import InputError
+from marl_offline.estimation.config import FitOptions
 from marl_offline.files import PathLike
 from marl_offline.settings import Count, Seed, Settings, Share, merge, read_yaml
 
@@ -112,6 +113,8 @@ class SweepSpec(Axes):
     """Leave out the cells that match all the keys of an entry."""
     seeds: Count | Annotated[list[Seed], Field(min_length=1)] = 3
     """The training seeds, or how many to count from 0."""
+    estimate: FitOptions | Literal[False] = FitOptions()
+    """How cells without an environment are judged from their logs, if at all."""
     out: str | None = None
     """The sweep's folder."""
     workers: Count | None = None

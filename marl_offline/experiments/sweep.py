@@ -12,6 +12,8 @@ from marl_offline.experiments.cluster import run_on_dask
 from marl_offline.experiments.folder import Plan, SweepFolder
 from marl_offline.experiments.local import run_locally
 from marl_offline.experiments.planning import Planner
+from marl_offline.experiments.ranking import ranking_rows
+from marl_offline.experiments.results import Results
 from marl_offline.experiments.spec import SweepSpec
 from marl_offline.experiments.worker import Job
 from marl_offline.files import PathLike
@@ -53,6 +55,7 @@ def _run(jobs: list[Job], spec: SweepSpec) -> None:
             failed += record.status == "failed"
             evaluation = record.result.get("evaluation")
             outcome = f"return {evaluation['mean_return']:.4g}" if evaluation else record.status
+            outcome = f"estimate {record.estimate['value']:.4g}" if record.estimate else outcome
             print(printable(f"[{count}/{len(jobs)}] {job.title}: {outcome}"), file=sys.stderr)
             show(count, f"{failed} failed" if failed else "")
 
@@ -69,4 +72,5 @@ def _summary(folder: SweepFolder, plan: Plan, ran: int) -> dict[str, Any]:
         status: sum(cell["status"] == status for cell in cells)
         for status in ("done", "failed", "unfinished")
     }
-    return {"out": str(folder.path), "ran": ran, **counts, "cells": cells}
+    ranking = ranking_rows(Results(folder, plan))
+    return {"out": str(folder.path), "ran": ran, **counts, "cells": cells, "ranking": ranking}

@@ -13,6 +13,7 @@ from marl_offline.experiments.folder import CONTENT
 from marl_offline.experiments.names import canonical
 from marl_offline.experiments.results import Results
 from marl_offline.experiments.statistics import MIN_SEEDS, Estimate
+from marl_offline.training.values import VALUES
 
 Row = dict[str, Any]
 DATA_ROW = "The data itself"
@@ -37,6 +38,8 @@ def run_rows(results: Results) -> list[Row]:
                 "status": outcome.record.status,
                 "return": value,
                 "score": float(results.normalised(cell.dataset, value or 0)) if scored else None,
+                "estimate": outcome.estimate.get("value"),
+                **{key: outcome.evaluation.get(key) for key in VALUES},
                 "episodes": outcome.evaluation.get("episodes"),
                 "steps": outcome.record.result.get("steps"),
                 "folder": f"cells/{cell.name}",
@@ -110,10 +113,42 @@ def tables(results: Results, aggregates: list[Row], digits: int) -> list[Table]:
         made.append(Table("scores", "Normalised scores", caption, rows))
     rows = _grid(results, list(results.datasets), lambda _, returns: returns, digits)
     made.append(Table("returns", "Returns", final.format("return"), rows))
+    if any(one.estimate for one in results.outcomes) and not any(
+        one.evaluation for one in results.outcomes
+    ):
+        made.clear()  # they would be empty
+    if any(VALUES[0] in outcome.evaluation for outcome in results.outcomes):
+        made.append(_values_table(results, digits))
     if aggregates:
         places = max(digits - 1, 0) if results.referenced else digits
         made.append(_aggregate_table(results, aggregates, places))
     return made
+
+
+def plus_minus(mean: float, deviation: float | None, digits: int) -> str:
+    return f"{mean:z.{digits}f}" + ("" if deviation is None else f" ± {deviation:.{digits}f}")
+
+
+def _mean_and_spread(values: Array, digits: int) -> str:
+    return plus_minus(values.mean(), statistics.spread(values), digits)
+
+
+def _values_table(results: Results, digits: int) -> Table:
+    rows = [["Method", "Dataset", "n", "Critic's estimate", "Discounted return", "Difference"]]
+    for (method, dataset), group in results.groups.items():
+        pairs = [[o.evaluation[key] for key in VALUES] for o in group if VALUES[0] in o.evaluation]
+        if pairs:
+            expected, obtained = np.transpose(pairs)
+            entries = (
+                _mean_and_spread(v, digits) for v in (expected, obtained, expected - obtained)
+            )
+            rows.append([method, dataset, str(len(pairs)), *entries])
+    caption = (
+        "What the final critic expected of the evaluation episodes, and the discounted return "
+        "obtained in them: mean ± standard deviation over n training seeds. A positive difference "
+        "is overestimation."
+    )
+    return Table("values", "Critics against returns", caption, rows)
 
 
 def _references(results: Results) -> str:
@@ -133,15 +168,13 @@ def _grid(
 
     def entry(method: str, dataset: str) -> str:
         values = scale(dataset, results.returns(method, dataset))
-        deviation = statistics.spread(values)
         group = results.group(method, dataset)
         lacking = Counter(outcome.record.status for outcome in group if not outcome.evaluation)
         counts = [f"{n} {'not evaluated' if s == 'done' else s}" for s, n in lacking.items()]
         if not len(values):
             return ", ".join(counts) or "-"
-        plus_minus = "" if deviation is None else f" ± {deviation:.{digits}f}"
         size = "" if results.common_seeds else f" ({', '.join([f'n={len(values)}', *counts])})"
-        return f"{values.mean():z.{digits}f}{plus_minus}{size}"
+        return _mean_and_spread(values, digits) + size
 
     return [
         ["Method", *datasets],
@@ -183,6 +216,13 @@ def notes(results: Results) -> list[str]:
         "had no environment, and so no return": (
             statuses["done"] - sum(bool(outcome.evaluation) for outcome in outcomes)
         ),
+        "could not be estimated from their logs, for the reason in runs.csv": (
+            sum(one.record.status == "done" and bool(one.record.error) for one in outcomes)
+        ),
+        "were estimated on the episodes they were trained on, which flatters those that overfit. "
+        "Set subset.holdout in base": (
+            sum("subset" not in one.cell.identity["estimate"] for one in outcomes if one.estimate)
+        ),
         "had evaluation episodes cut off at the step cap": (
             sum(bool(outcome.evaluation.get("capped")) for outcome in outcomes)
         ),
@@ -197,9 +237,16 @@ def notes(results: Results) -> list[str]:
             f"Methods differ in their data or environment on {', '.join(varied)}. The data's own "
             "return is the first method's, and all have the same reference returns."
         )
-    if unscaled := [name for name in results.datasets if name not in results.pooled]:
+    evaluated = any(outcome.evaluation for outcome in outcomes)
+    if evaluated and (
+        unscaled := [name for name in results.datasets if name not in results.pooled]
+    ):
         said.append(f"Not aggregated, for lack of reference returns: {', '.join(unscaled)}.")
-    if results.pooled and (partial := [m for m in results.methods if m not in comparable]):
+    if (
+        evaluated
+        and results.pooled
+        and (partial := [m for m in results.methods if m not in comparable])
+    ):
         said.append(f"Not aggregated, for lack of a result on some dataset: {'; '.join(partial)}.")
     if seeds and min(seeds) < MIN_SEEDS:
         said.append(f"There are too few seeds for some intervals, which need {MIN_SEEDS}.")

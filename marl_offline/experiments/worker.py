@@ -57,13 +57,18 @@ class Worker:
         process = self._process()
         assert process.stdin and process.stdout
         job.folder.write(Record(identity=job.identity))
-        request = {"folder": str(job.folder.path), "settings": job.settings, "cwd": job.directory}
+        request: dict[str, Any] = {
+            "folder": str(job.folder.path),
+            "settings": job.settings,
+            "cwd": job.directory,
+        }
+        request["estimate"] = job.identity.get("estimate")
         with suppress(BrokenPipeError):
             process.stdin.write(json.dumps(request).encode() + b"\n")
             process.stdin.flush()
         line = process.stdout.readline()
         reply = json.loads(line) if line.endswith(b"\n") else {"error": _death(process.wait())}
-        if "error" in reply:
+        if "result" not in reply:
             self._stop()  # a failure may have left it with a broken GPU context
             return Record(identity=job.identity) if self.closed else job.fail(reply["error"])
         record = Record(identity=job.identity, status="done", **reply)
@@ -104,19 +109,37 @@ def _death(code: int) -> str:
     return f"The process was ended by signal {-code} ({signal.strsignal(-code)}).{cause}"
 
 
-def _train(folder: CellFolder, settings: dict[str, Any]) -> dict[str, Any]:
+def _train(
+    folder: CellFolder, settings: dict[str, Any], estimate: dict[str, Any] | None
+) -> dict[str, Any]:
     try:
         from marl_offline.training.train import train
+        from marl_offline.training.values import VALUES
 
         # Wait for any earlier attempt at this cell, which a Dask worker may still be running.
         with FileLock(folder.path / ".lock"), warnings.catch_warnings():
             run = train(None, **settings, out=folder.run)
+            judged = _estimated(folder, settings, estimate) if estimate else {}
     except Exception as error:
         traceback.print_exc()
         plain = isinstance(error, InputError | TrainingError)
         return {"error": str(error) if plain else f"{type(error).__name__}: {error}"}
     curve = {row["step"]: row["mean_return"] for row in run.history if "mean_return" in row}
-    return {"result": run.result, "curve": curve}
+    values = {row["step"]: [row[key] for key in VALUES] for row in run.history if VALUES[0] in row}
+    return {"result": run.result, "curve": curve, "values": values} | judged
+
+
+def _estimated(
+    folder: CellFolder, settings: dict[str, Any], options: dict[str, Any]
+) -> dict[str, Any]:
+    """Data that cannot judge a policy does not fail the cell that trained it."""
+    from marl_offline.estimation.estimate import estimate
+
+    try:
+        (row,) = estimate(folder.run, settings["data"], threads=settings["threads"], **options)
+    except InputError as error:
+        return {"error": str(error)}
+    return {"estimate": {key: value for key, value in row.items() if key not in ("run", "rank")}}
 
 
 def _listen(requests: SimpleQueue[str]) -> None:
@@ -139,7 +162,8 @@ def _serve() -> None:
         with suppress(OSError):  # another machine may lack it, and absolute paths still work
             os.chdir(request["cwd"])
         print(f"Training with {json.dumps(request['settings'])}")
-        print(json.dumps(_train(folder, request["settings"])), file=replies, flush=True)
+        reply = _train(folder, request["settings"], request["estimate"])
+        print(json.dumps(reply), file=replies, flush=True)
 
 
 if __name__ == "__main__":

@@ -47,7 +47,7 @@ class Behaviour(Algorithm):
         acted = torch.from_numpy(source.acted()).repeat_interleave(team.action_columns, 1)
         self.decides = acted & slots.any(1)
         self.logged = self._choices(source.actions).clamp(0, self.legal.shape[-1] - 1)  # for filler
-        self.half = (torch.randperm(source.episodes) % 2)[log.episode]
+        self.halves = (torch.randperm(source.episodes) % 2)[log.episode]
         self.ids = torch.eye(decisions)
         self.earlier = (1 - self.ids.cumsum(1)).repeat_interleave(slots.shape[1], 1)
         inputs = self.layout.observation_width + self.layout.slots + decisions
@@ -62,7 +62,7 @@ class Behaviour(Algorithm):
         rows = batch.rows.flatten()
         logits = self._logits(batch, batch.now.actions[:, 0, 0])
         log_probs = _log_probs(logits, self.logged[rows].expand(2, -1, -1)) * self.decides[rows]
-        own_half = torch.stack([1 - self.half[rows], self.half[rows]])
+        own_half = torch.stack([1 - self.halves[rows], self.halves[rows]])
         return {"behaviour_loss": -(log_probs.mean(-1) * own_half).mean()}
 
     def calibrate(self) -> None:
@@ -107,7 +107,7 @@ class Behaviour(Algorithm):
         parts = []
         for rows in torch.arange(log.rows).split(ROWS_AT_ONCE):
             first, second = self._logits(log.starting_at(rows), vectors[rows])
-            parts.append(torch.where(self.half[rows, None, None] == 1, first, second))
+            parts.append(torch.where(self.halves[rows, None, None] == 1, first, second))
         return torch.cat(parts)
 
 

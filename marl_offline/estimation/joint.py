@@ -45,7 +45,7 @@ class JointLog(Sampler):
             observations=seen.numpy()[:, None],
             actions=actions.numpy()[:, None],
             rewards=source.rewards.mean(1, keepdims=True),
-            present=source.present.any(1, keepdims=True),
+            present=source.present.max(1, keepdims=True),
         )
         windows = Windows(1, 1, 0, discount=1, team_reward=True, last_action=False)
         super().__init__(data, Scaling(data.team, 0, standardise=False), windows)

@@ -101,7 +101,7 @@ class Model(nn.Module):
         starts = rng.choice(log.data.first_rows, (members, min(STARTS, log.data.episodes)))
         states = log.tensors["observations"][starts, 0, :-CLOCK]
         legal = np.tile(policy.team.action_slots(), (starts.size, 1, 1))
-        present, memory = legal.any(-1), None
+        present, memory = legal.max(-1), None
         totals, going = torch.zeros(starts.shape), torch.ones(starts.shape)
         for _ in range(log.horizon):
             seen = log.observations(states.flatten(0, 1))[:, places]
@@ -168,9 +168,9 @@ class ModelFitting(Algorithm):
 
 def learned_model(log: JointLog, config: ModelConfig, seed: int) -> Model | str:
     """A model that passed its check, or the reason why there is none."""
-    key = (log.source.fingerprint, config.model_dump_json(), seed)
     if reason := _unfit(log):
         return reason
+    key = (log.source.fingerprint, repr(log.source.team), repr(config), seed)
     if key not in _learned:
         fitting = cast(ModelFitting, log.fit(ModelFitting, config, seed))
         _learned[key] = fitting.obstacle() or fitting.model

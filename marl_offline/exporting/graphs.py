@@ -74,7 +74,10 @@ class AgentStep(nn.Module):
         self.columns = agent.action_columns
         self.padding = policy.team.observation_width - agent.observation.width
         self.register_buffer("choice_of_slot", (slots.cumsum(0) - 1).clamp(min=0))
-        own = {"observations": slice(agent.observation.width), "legal": slots}
+        own: dict[str, slice | Tensor] = {
+            "observations": slice(agent.observation.width),
+            "legal": slots,
+        }
         self.examples = {
             name: example[:, 0][..., own.get(name, slice(None))].contiguous()
             for name, example in self.step.examples.items()

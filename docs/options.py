@@ -5,6 +5,7 @@ from pathlib import Path
 
 from marl_offline.algorithms import AlgorithmConfig, registered
 from marl_offline.algorithms.config import CriticConfig, ReturnsConfig, TargetConfig
+from marl_offline.online.config import DaggerConfig, FinetuneConfig, OnlineConfig, ScratchConfig
 from marl_offline.training.config import RunConfig
 
 PAGE = Path(__file__).with_suffix(".md")
@@ -14,6 +15,7 @@ GROUPS = {
     TargetConfig: "Algorithms with target networks",
     ReturnsConfig: "Algorithms with a choice of return",
 }
+ONLINE_VERBS = {"finetune": FinetuneConfig, "train-online": ScratchConfig, "dagger": DaggerConfig}
 
 
 def algorithms():
@@ -57,6 +59,10 @@ def page():
     for name, algorithm in algorithms().items():
         group = next(base for base in algorithm.Config.__mro__ if base in GROUPS)
         parts += [f"## {name}", table(algorithm.Config, group.model_fields)]
+    parts += ["## Runs in an environment", "`finetune`, `train-online` and `dagger` add these."]
+    parts.append(table(OnlineConfig, RunConfig.model_fields))
+    for verb, config in ONLINE_VERBS.items():
+        parts += [f"## {verb}", table(config, OnlineConfig.model_fields)]
     return "\n\n".join(parts) + "\n"
 
 

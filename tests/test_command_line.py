@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+import marl_offline as mo
+
 ROOT = Path(__file__).parents[1]
 
 
@@ -37,6 +39,8 @@ def test_list_names_algorithms_and_their_actions(cli):
     }
     assert (algorithms["icq"], algorithms["edac"]) == (["discrete", "continuous"], ["continuous"])
     assert "icq" in cli("list")[1]
+    sources = {a["name"]: a["learns_from"] for a in mo.catalogue()["algorithms"]}
+    assert (sources["icq"], sources["dqn"], sources["a2c"]) == ("logs", "replay", "latest_play")
 
 
 @pytest.mark.parametrize(
@@ -47,6 +51,12 @@ def test_list_names_algorithms_and_their_actions(cli):
         (["train", "data=x", "out=run", "stepz=3"], "Did you mean 'steps'?"),
         (["train", "missing.yaml"], "no settings file at missing.yaml"),
         (["train", "data=x", "steps"], "Expected key=value"),
+        (["finetune", "nowhere", "env=spread", "out=run"], "no run folder with a checkpoint"),
+        (["finetune", "nowhere", "out=run"], "'env' is required"),
+        (["train-online", "algo=dqn", "env=sprad", "out=run"], "Did you mean 'spread'?"),
+        (["dagger", "env=spread", "expert=exprt", "out=run"], "Did you mean 'expert'?"),
+        (["recover-rewards", "nowhere", "out=data"], "no run folder with a checkpoint"),
+        (["collect", "env=spread", "tier=best", "out=data"], "'medium-replay'"),
         (["evaluate", "nowhere"], "no trained policy at nowhere"),
     ],
 )

@@ -85,6 +85,11 @@ class Dataset:
         flags[self.final_rows] = False
         return flags
 
+    def elapsed(self) -> Array:
+        """For each row, the number of steps before it in its episode."""
+        firsts = np.repeat(self.first_rows, self.lengths + 1)
+        return (np.arange(self.rows) - firsts).astype(np.int32)
+
     def acted(self, rows: slice = slice(None)) -> Array:
         """`[row, agent]`: where an action was logged."""
         return self.present[rows] & self.is_step[rows, None]

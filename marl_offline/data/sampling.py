@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from marl_offline.data.batch import Batch, Steps
 from marl_offline.data.dataset import Dataset
 from marl_offline.data.scaling import Scaling
+from marl_offline.data.spaces import Array
 
 SCAN_VALUES = 4096  # agent-steps in one batch of a pass over the data
 
@@ -22,6 +23,11 @@ class Windows:
     discount: float
     team_reward: bool
     last_action: bool
+
+
+def derived_arrays(data: Dataset) -> dict[str, Array]:
+    """What a sampler needs for each row, besides the stored arrays."""
+    return {"is_step": data.is_step[:, None], "elapsed": data.elapsed()[:, None]}
 
 
 class Focus(nn.Module):
@@ -55,7 +61,8 @@ class Sampler:
     def __init__(self, data: Dataset, scaling: Scaling, windows: Windows) -> None:
         self.data, self.scaling, self.windows = data, scaling, windows
         self.device, self.rows = scaling.slots.device, data.rows
-        arrays = data.arrays() | {"is_step": data.is_step[:, None]}
+        self.longest = int(data.lengths.max())
+        arrays = data.arrays() | derived_arrays(data)
         with warnings.catch_warnings():  # mapped arrays are read-only, and are only read
             warnings.filterwarnings("ignore", "The given NumPy array is not writable")
             self.tensors = {k: torch.from_numpy(v).to(self.device) for k, v in arrays.items()}
@@ -83,6 +90,11 @@ class Sampler:
     def demonstrated(self, batch: Batch) -> Tensor:
         """The valid steps that come from the logs, and not from the learner's own play."""
         return batch.valid
+
+    def progress(self, batch: Batch) -> Tensor:
+        """How far each step is into its episode, as a share of the longest one."""
+        elapsed = self.tensors["elapsed"].view(-1)[batch.rows // len(self.agents)]
+        return (elapsed / self.longest).clamp(max=1)
 
     def draw(self) -> Batch:
         shape, focus = (self.windows.count, 1, 1), self.focus

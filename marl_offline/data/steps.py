@@ -85,7 +85,8 @@ def assemble(log: StepLog, origin: dict[str, Any]) -> Dataset:
         log.team,
         lengths=layout.lengths,
         endings=layout.endings,
-        **{"rewards": None} | arrays,
+        rewards=arrays.pop("rewards", None),
+        **arrays,
         origin=origin,
         notes=tuple(notes),
     )

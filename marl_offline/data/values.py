@@ -107,8 +107,8 @@ def pack_action(agent: Agent, action: Any) -> Array:
     except (ValueError, TypeError):
         values = np.full(agent.action_columns, np.nan)
     if isinstance(space, Box):
-        fits = np.isfinite(values) & (values >= np.float32(space.low or -np.inf))
-        fits &= values <= np.float32(space.high or np.inf)
+        low, high = (np.array(b, np.float32) for b in (space.low or -np.inf, space.high or np.inf))
+        fits = np.isfinite(values) & (low <= values) & (values <= high)
     else:
         values = values - np.ravel(space.start)
         fits = (values >= 0) & (values < space.counts) & (values == np.floor(values))

@@ -12,7 +12,7 @@ from torch.nn import functional as F
 from marl_offline.data.batch import Batch
 from marl_offline.data.dataset import EPISODE_FIELDS, ROW_FIELDS, Dataset
 from marl_offline.data.limits import allocate
-from marl_offline.data.sampling import Focus, Sampler, Windows
+from marl_offline.data.sampling import Focus, Sampler, Windows, derived_arrays
 from marl_offline.data.scaling import Scaling
 from marl_offline.data.spaces import Array
 from marl_offline.errors import InputError
@@ -24,7 +24,7 @@ FREED = 0.1  # of the room, when it is full, so that rows are seldom moved
 
 def _row_arrays(data: Dataset) -> dict[str, Array]:
     arrays = {name: array for name, array in data.arrays().items() if name in ROW_FIELDS}
-    return arrays | {"is_step": data.is_step[:, None]}
+    return arrays | derived_arrays(data)
 
 
 class Buffer(Sampler):
@@ -46,6 +46,7 @@ class Buffer(Sampler):
         logged_share: float | None = None,
     ) -> None:
         super().__init__(first, scaling, windows)
+        self.longest = int((logged or first).lengths.max())
         sample = _row_arrays(first)
         row_bytes = sum(array[:1].nbytes for array in sample.values())
         self.room = room or min(DEFAULT_ROWS, DEFAULT_BYTES // row_bytes)

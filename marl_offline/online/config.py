@@ -36,5 +36,7 @@ class ScratchConfig(ExploringConfig):
 
 class DaggerConfig(OnlineConfig):
     algo: str = "bc"
+    env_steps_per_update: Positive | None = 10
+    """Steps that the expert labels for each update."""
     opening_steps: Count = 1
     store_state: bool = False

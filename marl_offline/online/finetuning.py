@@ -29,6 +29,7 @@ RATE_FACTOR = 0.25  # a run ends at a low rate, and its full one would shake wha
 # Under other values of these, the trained weights would mean something else.
 FIXED = ["algo", "sharing", "activation", "agent_ids", "last_action", "standardise", "optimiser"]
 FIXED += ["reward", "reward_scale", "centre_rewards", "critic", "critic_layer_norm", "mixer"]
+FIXED += ["length_layer"]
 
 
 def finetune(run: Any, env: Any = None, **overrides: Any) -> Run:
@@ -63,7 +64,7 @@ def _defaults(start: TrainedRun) -> dict[str, Any]:
     own = {key: start.settings[key] for key in ("algo", "seed", "data")}
     values = start.learning | own | start.loading
     if "logged_share" not in start.settings:  # a run that was fine-tuned has the lower rates
-        rates = (key for key in ("learning_rate", "critic_learning_rate") if values[key])
+        rates = (key for key, rate in values.items() if key.endswith("learning_rate") and rate)
         values |= {key: values[key] * RATE_FACTOR for key in rates}
     if start.algorithm.learns_from == "latest_play":
         values["logged_share"] = 0
@@ -93,7 +94,7 @@ def _logged_source(start: TrainedRun, source: Any, share: float) -> Any:
             message = "The run has no path for its data, so it learns from new episodes alone."
             warnings.warn(f"{message} Pass data to mix it in.", DataWarning, stacklevel=3)
         return None
-    for path in paths if source == start.settings["data"] else ():
+    for path in paths if source is start.settings["data"] else ():
         if Path(path).is_absolute() and not Path(path).exists():
             raise InputError(
                 f"The run's data is no longer at {path}. Give its place as data=PATH, or do "

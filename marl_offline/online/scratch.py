@@ -37,12 +37,9 @@ def train_online(config: PathLike | None = None, **overrides: Any) -> Run:
     if not isinstance(values.get("algo"), str):
         raise InputError("The setting 'algo' is required: dqn, sac_n or a2c, for example.")
     parsed = Config.parse(DEFAULTS.get(values["algo"], {}) | values, ScratchConfig)
-    if source or parsed.run.model_dump(
-        include=set(LoadOptions.model_fields), exclude_defaults=True
-    ):
-        raise InputError(
-            "train-online reads no data. To start from logs, use train, then finetune."
-        )
+    loading = parsed.run.model_dump(include=set(LoadOptions.model_fields), exclude_defaults=True)
+    if source is not None or loading:
+        raise InputError("train-online reads no data. To start from logs, use train and finetune.")
     if not reads_rewards(parsed.algorithm):
         raise InputError(f"train-online needs a critic of rewards, and {parsed.run.algo} has none.")
     asked, folder = recorded_settings(parsed, None, env), folder_at(out)

@@ -8,6 +8,7 @@ from bisect import bisect_right
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from marl_offline.data.scaling import Scaling
 from marl_offline.errors import InputError
 from marl_offline.online.buffer import Buffer
 from marl_offline.online.config import OnlineConfig
+from marl_offline.policy import Policy
 from marl_offline.rollout.alignment import Alignment
 from marl_offline.rollout.behaviours import BehaviourFactory, policy_behaviour
 from marl_offline.rollout.environments import Environment, open_environment
@@ -128,9 +130,16 @@ class OnlineTrainer(Trainer):
             windows = replace(windows, discount=LONG_DISCOUNT)
         return scaling, windows
 
+    @cached_property
+    def _explorer(self) -> Policy:
+        """Made once, since copying networks can take longer than playing a round."""
+        return exploring(self.learner.policy(), self.settings["random_actions"])
+
     def _exploring(self, boost: float = 0.0) -> BehaviourFactory:
-        policy = exploring(self.learner.policy(), self.settings["random_actions"], boost)
-        return policy_behaviour(policy, self.environment)
+        explorer: Any = self._explorer.actor
+        explorer.actor.load_state_dict(self.learner.algorithm.deployed().state_dict())
+        explorer.boost = boost
+        return policy_behaviour(self._explorer, self.environment)
 
     def _next_round(self) -> Rows:
         return self._round(self._exploring())

@@ -13,20 +13,21 @@ from marl_offline.policy import Policy
 GREEDY_RANDOM_ACTIONS = 0.05
 
 
-def exploring(policy: Policy, random_actions: float | None, boost: float = 0.0) -> Policy:
-    """Make `policy` explore, and return it. `boost` moves a chance above 0 that far towards 1.
+def exploring(policy: Policy, random_actions: float | None) -> Policy:
+    """Make `policy` explore, and return it.
 
     By default, only a policy that has no distribution to sample takes random actions.
     """
     if random_actions is None:
         random_actions = 0.0 if isinstance(policy.actor, Actor) else GREEDY_RANDOM_ACTIONS
-    chance = random_actions and random_actions + (1 - random_actions) * boost
-    policy.actor = Exploring(policy.layout, policy.actor, chance)
+    policy.actor = Exploring(policy.layout, policy.actor, random_actions)
     return policy
 
 
 class Exploring(Deployable):
     """Each agent acts uniformly with the chance `random_actions`."""
+
+    boost = 0.0  # moves a chance above 0 this far towards 1
 
     def __init__(self, layout: Layout, actor: Deployable, random_actions: float) -> None:
         super().__init__(actor=actor, random_actions=random_actions)
@@ -40,7 +41,8 @@ class Exploring(Deployable):
         chosen = self._sample(steps, by_slot) if isinstance(actor, Actor) else actor.act(steps, own)
         if not self.random_actions:
             return chosen
-        at_random = torch.special.ndtr(coin) < self.random_actions
+        chance = self.random_actions + (1 - self.random_actions) * self.boost
+        at_random = torch.special.ndtr(coin) < chance
         if self.layout.kind == "continuous":
             uniform = (2 * torch.special.ndtr(by_slot) - 1) * steps.legal
         else:

@@ -94,7 +94,11 @@ class Trainer:
             self.folder.write_result(self.result())
 
     def _require_values(self, environment: Environment) -> None:
-        state = None
+        algorithm, state = self.learner.algorithm, None
+        if algorithm.learns_from == "demonstrations":
+            raise InputError(
+                f"log_values needs a critic of rewards, and {algorithm.name} has none."
+            )
         if self.alignment.needs_state:
             state = first_state(environment, self.settings["eval_episodes"], self.settings["seed"])
         require_critic(self.learner, self.alignment, state, "log_values")

@@ -1,4 +1,4 @@
-"""On data where most actions are poor, every method but cloning must find the good ones.
+"""On data where most actions are poor, every method for logs but cloning must find the good ones.
 
 The task has two steps. The first action pays nothing, and decides what the second step pays.
 """
@@ -56,7 +56,7 @@ def cloned():
         (name, kind)
         for name, algorithm in registered().items()
         for kind in ("discrete", "continuous")
-        if name != "bc" and kind in algorithm.actions
+        if name != "bc" and algorithm.learns_from == "logs" and kind in algorithm.actions
     ],
 )
 def test_beats_cloning(algo, kind, cloned):

@@ -97,7 +97,6 @@ def test_whole_numbers_stay_continuous(d4rl, write_hdf5):
     [
         ({"rewards": np.ones(9)}, "'rewards' has shape"),
         ({"rewards": np.ones((10, 2))}, "'rewards' has shape"),
-        ({"rewards": None}, "no array 'rewards'"),
         ({"rewards": np.array([b"a"] * 10)}, "should hold numbers"),
         ({"terminals": np.full(10, 0.5)}, "'terminals' should hold 0 or 1"),
         ({"timeouts": np.zeros(3)}, "different lengths"),

@@ -54,9 +54,12 @@ def ring_run(task, **options):
     ("options", "task"),
     [
         ({"algo": "icq"}, {}),
-        ({"algo": "icq", "discount": 0.5, "recurrent": True, "batch_size": 4}, {"state": True}),
+        (
+            {"algo": "icq", "discount": 0.5, "recurrent": True, "window": 2, "steps": 150},
+            {"state": True},
+        ),
         ({"algo": "iql", "reward": "own"}, {"length": 3, "end": "terminated"}),
-        ({"algo": "qmix_cql", "penalty": 0, "reward_scale": 0.02}, {}),
+        ({"algo": "qmix_cql", "penalty": 0, "reward_scale": 0.02, "mixer": "vdn"}, {}),
         ({"algo": "marwil", "centre_rewards": False}, {}),
     ],
 )
@@ -110,6 +113,8 @@ def test_what_is_missing_is_refused_before_training(tmp_path):
     settings = SMALL | {"data": data, "env": Ring, "steps": 1, "out": tmp_path}
     with pytest.raises(mo.InputError, match="log_values needs a critic, and bc has none"):
         mo.train(**settings, algo="bc")
+    with pytest.raises(mo.InputError, match="needs a critic of rewards"):
+        mo.train(**settings, algo="inverse_soft_q")
     with pytest.raises(mo.InputError, match=r"global state of 2 values.*gives none"):
         mo.train(**settings, algo="icq")
     with pytest.raises(mo.InputError, match="log_values need an environment"):

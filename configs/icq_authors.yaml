@@ -12,6 +12,10 @@ target_temperature: 1000
 trace: 0.75
 discount: 0.99
 max_weight: null
+relative_temperature: false
+early_focus: 0
+length_layer: false
+weight_decay: 0
 
 batch_size: 32
 window: 20

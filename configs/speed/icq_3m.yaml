@@ -19,3 +19,8 @@ learning_rate: 3.0e-4
 schedule: constant
 target_rate: 1
 target_every: 200
+optimiser: adam
+relative_temperature: false
+early_focus: 0
+length_layer: false
+weight_decay: 0

@@ -1,17 +1,21 @@
 """The options that every algorithm has. An algorithm's own class adds more and resets defaults."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, Self, TypeVar
 
 from pydantic import Field, model_validator
 
 from marl_offline.data.team import Sharing
 from marl_offline.maths.returns import Estimator
 from marl_offline.networks.layout import Shape
+from marl_offline.networks.mixers import MixerName
 from marl_offline.settings import Count, Fraction, Natural, Positive, Settings, Share
 
+Name = TypeVar("Name", bound=str)
 Size = Annotated[Count, Field(le=1 << 16)]
 Widths = Annotated[tuple[Size, ...], Field(min_length=1, max_length=32)]
 Early = Annotated[float, Field(ge=0, lt=1)]  # a share of the run that leaves some for the rest
+OptimiserName = Literal["adam", "muon", "rmsprop"]
+Decay = Annotated[float, Field(ge=0, le=10)]
 Discount = Annotated[float, Field(ge=0, le=1)] | Literal["auto"]
 
 
@@ -30,6 +34,8 @@ class AlgorithmConfig(Settings):
     """Widths of the hidden layers."""
     activation: Literal["relu", "silu"] = "relu"
     """The hidden layers' activation."""
+    length_layer: bool = False
+    """Let the first of several hidden layers measure lengths of learned 2-D vectors."""
     recurrent: bool = False
     """Put a GRU after the first hidden layer, for tasks where an observation is not enough."""
     agent_ids: bool = True
@@ -40,8 +46,10 @@ class AlgorithmConfig(Settings):
     """Standardise observations and the state, and clip them at 10 deviations."""
     reward: Literal["team", "own"] = "team"
     """Learn from the mean of the agents' rewards, or from each agent's own."""
-    optimiser: Literal["adam", "rmsprop"] = "adam"
-    """The optimiser of every network."""
+    optimiser: OptimiserName = "adam"
+    """The optimiser of every network. `muon` leaves narrow layers and biases to Adam."""
+    weight_decay: Decay = 0.0
+    """Each step shrinks weight matrices by this share of the learning rate."""
     learning_rate: Positive = 4e-3
     """The rate of policies and of any network without a rate of its own."""
     schedule: Literal["cosine", "constant"] = "cosine"
@@ -50,7 +58,8 @@ class AlgorithmConfig(Settings):
     """Clip each network's gradient, separately for each set of weights."""
 
     def shape(self, hidden: tuple[int, ...] | None = None) -> Shape:
-        return Shape(hidden or self.hidden, self.recurrent, self.activation)
+        lengths = self.length_layer and not self.recurrent
+        return Shape(hidden or self.hidden, self.recurrent, self.activation, length_layer=lengths)
 
     def any_recurrent(self) -> bool:
         return self.recurrent
@@ -83,12 +92,14 @@ class CriticConfig(AlgorithmConfig):
     """The critics' rate, if not `learning_rate`."""
 
     def critic_shape(self) -> Shape:
+        recurrent = self.recurrent if self.critic_recurrent is None else self.critic_recurrent
         return Shape(
             self.critic_hidden or self.hidden,
-            self.recurrent if self.critic_recurrent is None else self.critic_recurrent,
+            recurrent,
             self.activation,
             self.critic_layer_norm,
             reads_state=self.critic == "state",
+            length_layer=self.length_layer and not recurrent,
         )
 
     def any_recurrent(self) -> bool:
@@ -106,6 +117,31 @@ class TargetConfig(CriticConfig):
     """How far target networks move towards the trained ones."""
     target_every: Count = 1
     """Updates between moves of the target networks."""
+
+
+class MixingConfig(TargetConfig):
+    """The further options of algorithms that mix their agents' values."""
+
+    mixer: Literal["auto"] | MixerName = "auto"
+    """How agents' values make the team's. `auto` is the paper's way, or `none` for own rewards."""
+    mixer_hidden: Count = 64
+    """The width of the mixer's hypernetworks."""
+    mixer_width: Count = 32
+    """The width of QMIX's mixing layer."""
+
+    def mixer_for(self, agents: int, published: Name) -> Name | MixerName:
+        """The mixer that `mixer` asks for. A lone agent or an own reward has nothing to mix."""
+        if self.mixer != "auto":
+            return self.mixer
+        return published if self.reward == "team" and agents > 1 else "none"
+
+    @model_validator(mode="after")
+    def _mixes_one_reward(self) -> Self:
+        if self.reward == "own" and self.mixer not in ("auto", "none"):
+            raise ValueError(
+                f"mixer={self.mixer} learns the team's reward, so it needs reward=team"
+            )
+        return self
 
 
 class ReturnsConfig(TargetConfig):

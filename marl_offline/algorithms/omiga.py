@@ -22,7 +22,7 @@ from marl_offline.settings import Positive
 
 
 class OMIGAConfig(MixerConfig):
-    temperature: Positive = 1.0
+    temperature: Positive = 0.3
     """α, in units of scaled reward. A large value is cloning."""
     max_exponent: Positive = 10.0
     """The bound on z, and so on the logarithm of a step's weight."""

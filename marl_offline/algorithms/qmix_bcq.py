@@ -17,7 +17,7 @@ from marl_offline.settings import Fraction
 
 
 class QMIXBCQConfig(MixerConfig):
-    threshold: Fraction = 0.7
+    threshold: Fraction = 0.4
     """Allow actions at least this share as likely as the likeliest. 0 is QMIX, and 1 cloning."""
 
 

@@ -18,22 +18,37 @@ class Actor(Deployable):
 
     Continuous actions get a Gaussian with a tanh on its mean and one learned deviation for all
     states, or a fixed `std`. A `squashed` one has the tanh on its samples instead, and a
-    deviation that depends on the state.
+    deviation that depends on the state. Further `heads` are distributions that share the hidden
+    layers, and are not deployed.
     """
 
     def __init__(
-        self, layout: Layout, shape: Shape, squashed: bool = False, std: float | None = None
+        self,
+        layout: Layout,
+        shape: Shape,
+        squashed: bool = False,
+        std: float | None = None,
+        heads: int = 1,
     ) -> None:
-        super().__init__(shape=shape, squashed=squashed, std=std)
-        self.layout, self.squashed, self.std = layout, squashed, std
+        super().__init__(shape=shape, squashed=squashed, std=std, heads=heads)
+        self.layout, self.squashed, self.std, self.heads = layout, squashed, std, heads
         self.proposal_noise = layout.slots
         learns_std = layout.kind == "continuous" and std is None
-        self.network = Network(layout, shape, layout.slots * (1 + (learns_std and squashed)))
+        outputs = layout.slots * (1 + (learns_std and squashed))
+        self.network = Network(layout, shape, heads * outputs)
         if learns_std and not squashed:
-            self.log_std = PerAgent(layout.weight_sets, layout.slots, -0.5)
+            self.log_std = PerAgent(layout.weight_sets, heads * layout.slots, -0.5)
 
     def forward(self, steps: Steps) -> Distribution:
+        return self.distributions(steps)[0]
+
+    def distributions(self, steps: Steps) -> list[Distribution]:
+        """One for each head."""
         outputs = self.network(steps).squeeze(0)
+        parts = outputs.chunk(self.heads, -1) if self.heads > 1 else [outputs]
+        return [self._distribution(part, head, steps) for head, part in enumerate(parts)]
+
+    def _distribution(self, outputs: Tensor, head: int, steps: Steps) -> Distribution:
         if self.layout.discrete:
             return Categorical(outputs, steps.legal)
         if self.layout.kind == "multi_discrete":
@@ -43,7 +58,7 @@ class Actor(Deployable):
         elif self.squashed:
             outputs, log_std = outputs.chunk(2, -1)
         else:
-            log_std = self.log_std()
+            log_std = self.log_std().chunk(self.heads, -1)[head]
         mean = outputs if self.squashed else outputs.tanh()
         return Gaussian(mean, log_std.clamp(*LOG_STD_RANGE), steps.legal, self.squashed)
 

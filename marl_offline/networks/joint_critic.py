@@ -13,18 +13,22 @@ from marl_offline.networks.network import Network, join
 
 
 class JointCritic(Critic):
-    """`Q_i(s, a_i, a_-i)`, on the global state and the agent's own observations.
+    """`Q_i(s, a_i, a_-i)`, on the agent's own observations and, with `reads_state`, the state.
 
     Calling it gives values of the agent's own action, while teammates keep their logged ones.
     """
 
     others: Tensor
 
-    def __init__(self, layout: Layout, shape: Shape, ensemble: int = 1) -> None:
+    def __init__(
+        self, layout: Layout, shape: Shape, ensemble: int = 1, reads_state: bool = True
+    ) -> None:
         super().__init__(layout, shape, ensemble)
         slots, joint = layout.slots, layout.agents * layout.slots
         outputs, extra = (slots, joint) if self.discrete else (1, slots + joint)
-        self.network = Network(layout, replace(shape, reads_state=True), outputs, extra, ensemble)
+        self.network = Network(
+            layout, replace(shape, reads_state=reads_state), outputs, extra, ensemble
+        )
         others = (1 - torch.eye(layout.agents)).repeat_interleave(slots, 1)
         self.register_buffer("others", others, persistent=False)
 

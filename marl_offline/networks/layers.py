@@ -93,6 +93,14 @@ class LayerNorm(nn.Module):
         return F.layer_norm(packed, packed.shape[-1:])
 
 
+class Lengths(nn.Module):
+    """The lengths of 2-D vectors, whose coordinates are the two halves of the features."""
+
+    def forward(self, packed: Tensor) -> Tensor:
+        x, y = packed.chunk(2, -1)
+        return (x * x + y * y + 1e-3).sqrt()  # the constant keeps the slope finite at 0
+
+
 def hidden_layers(
     weight_sets: list[int], ensemble: int, widths: list[int], shape: Shape
 ) -> list[nn.Module]:
@@ -117,7 +125,12 @@ class MLP(Stacked):
         self, weight_sets: list[int], ensemble: int, widths: list[int], shape: Shape
     ) -> None:
         super().__init__(weight_sets, ensemble)
+        first: list[nn.Module] = []
+        if shape.length_layer and len(widths) > 3:
+            first = [Linear(weight_sets, ensemble, widths[0], 2 * widths[1]), Lengths()]
+            widths = widths[1:]
         self.layers = nn.Sequential(
+            *first,
             *hidden_layers(weight_sets, ensemble, widths[:-1], shape),
             Linear(weight_sets, ensemble, *widths[-2:]),
         )

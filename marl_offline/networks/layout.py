@@ -16,6 +16,7 @@ class Shape:
     activation: Literal["relu", "silu"] = "relu"
     layer_norm: bool = False
     reads_state: bool = False
+    length_layer: bool = False
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,15 @@ from torch import Tensor, nn
 
 from marl_offline.algorithms.config import AlgorithmConfig
 
+MUON_LEAST_WIDTH = 16
+MUON_MOMENTUM = 0.95
+MUON_STEP = 0.4  # roughly the root mean square of a step, over the learning rate
+# Three of the odd quintics in "The Polar Express" (Amsel et al., 2025). More are slower.
+QUINTICS = ((8.287, -23.596, 17.3), (4.107, -2.948, 0.545), (3.318, -2.488, 0.51))
+
 
 class Optimiser:
-    """Adam or RMSprop for one network, with PyTorch's default constants."""
+    """Adam or RMSprop with PyTorch's default constants, or Muon, for one network."""
 
     def __init__(self, network: nn.Module, config: AlgorithmConfig) -> None:
         self.config = config
@@ -31,17 +37,42 @@ class Optimiser:
         if self.config.max_gradient_norm:
             gradients = clip_by_weight_set(gradients, self.config.max_gradient_norm)
         self.count += 1
-        if self.config.optimiser == "adam":
-            counts = [self.count] * len(gradients)
+        name, by_adam = self.config.optimiser, []
+        for parts in zip(self.weights, gradients, self.means, self.squares, strict=True):
+            weight, gradient, mean, square = parts
+            width = min(weight.shape[2:]) if weight.ndim == 4 else 0  # 0 unless a stack of matrices
+            if self.config.weight_decay and width and weight.shape[2] > 1:
+                weight.mul_(1 - rate * self.config.weight_decay)
+            if name == "rmsprop":
+                square.lerp_(gradient.square(), 0.01)
+                weight.addcdiv_(gradient * rate, square.sqrt().add_(1e-8), value=-1)
+            elif name == "muon" and width >= MUON_LEAST_WIDTH:
+                mean.lerp_(gradient, 1 - MUON_MOMENTUM)
+                direction = orthogonalised(gradient.lerp(mean, MUON_MOMENTUM))
+                weight.addcmul_(direction, rate, value=-MUON_STEP * max(weight.shape[2:]) ** 0.5)
+            else:
+                by_adam.append(parts)
+        if by_adam:
+            weights, gradients, means, squares = map(list, zip(*by_adam, strict=True))
             torch._fused_adam_(
-                self.weights, gradients, self.means, self.squares, [], counts,
+                weights, gradients, means, squares, [], [self.count] * len(weights),
                 lr=rate, beta1=0.9, beta2=0.999, weight_decay=0.0, eps=1e-8,
                 amsgrad=False, maximize=False,
             )  # fmt: skip
-            return
-        for weight, gradient, square in zip(self.weights, gradients, self.squares, strict=True):
-            square.lerp_(gradient.square(), 0.01)
-            weight.addcdiv_(gradient * rate, square.sqrt().add_(1e-8), value=-1)
+
+
+def orthogonalised(stack: Tensor) -> Tensor:
+    """Each matrix of a stack, with all but its tiny singular values within a factor of 3 of 1."""
+    matrices = stack.flatten(0, 1)
+    tall = matrices.shape[1] > matrices.shape[2]
+    matrices = matrices.mT.contiguous() if tall else matrices
+    sizes = torch.linalg.vector_norm(matrices, dim=(1, 2), keepdim=True)
+    matrices = matrices / (1.01 * sizes + 1e-12)
+    for first, third, fifth in QUINTICS:
+        gram = matrices.bmm(matrices.mT)
+        factor = gram.bmm(gram).mul_(fifth).add_(gram, alpha=third)
+        matrices = factor.bmm(matrices).add_(matrices, alpha=first)
+    return (matrices.mT if tall else matrices).reshape(stack.shape)
 
 
 def clip_by_weight_set(gradients: list[Tensor], limit: float) -> list[Tensor]:

@@ -13,6 +13,7 @@ from toys import (
     awkward,
     episodes_of,
     first,
+    fit,
     learner_for,
     normalised,
     policy_of,
@@ -21,13 +22,15 @@ from toys import (
 )
 
 import marl_offline as mo
+from marl_offline.algorithms.icq import LEAST_DEVIATION
 from marl_offline.data.building import build_dataset
 from marl_offline.data.dataset import Ending
 from marl_offline.data.spaces import Box, Discrete
 from marl_offline.data.team import Team
 from marl_offline.maths.distributions import choices
 
-EXACT = {"batch_size": 1024, "max_weight": None, "behaviour_hidden": [8]}
+EXACT = {"batch_size": 1024, "max_weight": None, "relative_temperature": False}
+EXACT |= {"weight_decay": 0, "early_focus": 0}
 TARGETS = [{"expected_target": True}, {"expected_target": False}]
 # From state 0, action a leads to state 1 + a. There, action b pays PAYOFF[a][b]; 2 is never logged.
 PAYOFF = [[0, 1], [3, -2]]
@@ -43,10 +46,10 @@ def q_of(icq, row=0):
     return first(icq.critic(steps)(choices(steps.legal))[0])
 
 
-@pytest.mark.parametrize("normaliser", ["behaviour", "batch"])
+@pytest.mark.parametrize("options", [{}, {"expected_policy": False}, {"normaliser": "batch"}])
 @pytest.mark.parametrize("temperature", [1.0, 1e6])
-def test_on_a_bandit_the_policy_tilts_the_behaviour(temperature, normaliser):
-    icq = trained("icq", BANDIT, temperature=temperature, normaliser=normaliser, **EXACT)
+def test_on_a_bandit_the_policy_tilts_the_behaviour(temperature, options):
+    icq = trained("icq", BANDIT, temperature=temperature, **EXACT | options)
     expected = normalised(MU * np.exp(REWARDS / temperature))
     np.testing.assert_allclose(policy_of(icq), expected, atol=0.03)
 
@@ -84,7 +87,7 @@ def test_a_small_temperature_finds_the_best_value_inside_the_data(options):
 
 
 def test_a_huge_value_of_an_unlogged_action_hardly_moves_the_default_target():
-    icq = trained("icq", TREE, discount=0.9, steps=600)
+    icq = trained("icq", TREE, discount=0.9, steps=300, hidden=[64, 64, 64], learning_rate=4e-3)
     before = icq.returns(whole(icq))
     icq.target_critic.network.mlp.layers[-1].bias[..., 2] += 30
     torch.testing.assert_close(icq.returns(whole(icq)), before, rtol=0, atol=0.3)
@@ -105,6 +108,7 @@ def test_single_agent_losses_equal_a_calculation_by_hand(as_released):
         "mixer": "none",
         "max_weight": None,
         "as_released": as_released,
+        "early_focus": 0,
     }
     options |= {
         "temperature": 0.5,
@@ -149,13 +153,65 @@ def test_each_loss_moves_its_own_networks_and_stays_finite_when_cold(normaliser,
         "actor_loss": {"actor"},
         "value_loss": {"critic"},
     }
-    expected |= {"behaviour_loss": {"behaviour"}} if normaliser == "behaviour" else {}
+    if normaliser == "behaviour":
+        expected["behaviour_loss"] = {"actor"}
+        expected |= {"surplus_loss": {"coordination"}, "company_loss": {"coordination"}}
     weights = {name: w for name, w in icq.named_parameters() if w.requires_grad}
     losses = icq.losses(whole(icq))
     for name, moved in expected.items():
         slopes = torch.autograd.grad(losses[name], weights, retain_graph=True, allow_unused=True)
         assert {key.split(".")[0] for key, slope in slopes.items() if slope is not None} == moved
         assert losses[name].isfinite()
+
+
+@pytest.mark.parametrize("scale", [0.01, 1, 5])
+def test_the_temperature_counts_in_deviations_of_the_advantage(scale):
+    options = EXACT | {"relative_temperature": True, "reward_scale": scale, "temperature": 1}
+    icq = trained("icq", BANDIT, steps=500, **options)
+    deviation = max(scale * np.sqrt(MU @ (REWARDS - MU @ REWARDS) ** 2), LEAST_DEVIATION)
+    assert icq.deviation.item() == pytest.approx(deviation, rel=0.05)
+    expected = normalised(MU * np.exp(scale * REWARDS / deviation))
+    np.testing.assert_allclose(policy_of(icq), expected, atol=0.03)
+
+
+def test_early_steps_count_more_in_the_policy():
+    # One observation, in which the first step takes action 0 and the second action 1.
+    data = episodes_of([([(0, 0, 0), (0, 1, 0)], 0)], Discrete(n=2), 1)
+    icq = trained("icq", data, temperature=1e6, **EXACT | {"early_focus": 2})
+    np.testing.assert_allclose(policy_of(icq), normalised([1, np.exp(-1)]), atol=0.03)
+
+
+@pytest.mark.parametrize("kind", ["discrete", "continuous"])
+def test_the_scale_and_offset_of_rewards_change_nothing(kind):
+    data = awkward(kind)
+    data = data.changed(terminals=data.terminals & False, endings=data.endings * 0 + Ending.TIMEOUT)
+    options = {"steps": 5, "reward_scale": "auto", "centre_rewards": True}
+    plain, rescaled = (
+        fit(learner_for("icq", data.changed(rewards=rewards), **options), "eager")
+        for rewards in (data.rewards, 300 * data.rewards + 1000)
+    )
+    assert rescaled == pytest.approx(plain, rel=1e-2)
+
+
+def played(task, behaviour, **options):
+    data = mo.collect(task, behaviour, episodes=300)
+    short = {"steps": 300, "hidden": [32, 32], "batch_size": 64, "eval_episodes": 1}
+    return mo.train(data=data, env=task, **short | options).result["evaluation"]["mean_return"]
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("behaviour", ["ab", "ab_ba", "aa_ab_ba", "random"])
+def test_a_team_finds_an_optimum_of_xor(behaviour, seed):
+    assert played("xor", behaviour, seed=seed) == 1
+
+
+def test_without_coordination_a_team_misses_it():
+    assert played("xor", "aa_ab_ba", coordinate=False) < 1
+
+
+@pytest.mark.parametrize("behaviour", ["expert", "medium"])
+def test_a_team_agrees_on_who_crosses_the_bridge_first(behaviour):
+    assert played("bridge", behaviour, steps=600) == pytest.approx(1.4)
 
 
 def test_a_mixer_is_refused_for_own_rewards():

@@ -8,13 +8,14 @@ import torch
 from toys import awkward, fit, learner_for
 
 from marl_offline.algorithms import AlgorithmConfig, registered
-from marl_offline.algorithms.config import CriticConfig, ReturnsConfig, TargetConfig
+from marl_offline.algorithms.config import CriticConfig, MixingConfig, ReturnsConfig, TargetConfig
 from marl_offline.algorithms.parts.conservative_ddpg import ConservativeDDPGConfig
 from marl_offline.algorithms.parts.td3 import TD3Config
 from marl_offline.algorithms.parts.team_q import MixerConfig
 
 SMALL = {"hidden": (8,), "steps": 8, "batch_size": 12, "rounds": 2, "stages": 3}
 SHARED = {AlgorithmConfig: "bc", CriticConfig: "iql", TargetConfig: "iql", ReturnsConfig: "iql"}
+SHARED |= {MixingConfig: "icq"}
 SHARED |= {TD3Config: "td3_bc", MixerConfig: "qmix_bcq", ConservativeDDPGConfig: "maddpg_cql"}
 OTHER_VALUES = {
     "window": 2, "burn_in": 0, "max_gradient_norm": 1e-3, "discount": 0.3, "reward_scale": 3,
@@ -23,10 +24,12 @@ OTHER_VALUES = {
     "vae_hidden": [5], "scale_start": 50, "threshold": 0.99, "candidates": 1, "trust": 1e-9,
     "filter_memory": 0, "filter_quantile": 1, "noise_clip": 0, "mixer": "vdn",
     "actor_every": 3, "mixer_learning_rate": 0.1, "focus": 5, "max_exponent": 1e-3,
-    "penalty": 0.1,
+    "penalty": 0.1, "weight_decay": 1,
 }  # fmt: skip
 NEEDS = {  # settings without which an option has nothing to act on
     "rounds": {"steps": 30, "pretraining": 0.6, "learning_rate": 0.3},
+    "length_layer": {"hidden": (8, 8)},
+    "optimiser": {"hidden": (16, 16)},
     "burn_in": {"recurrent": True},
     "trace": {"returns": "lambda"},
     "mixer_width": {"mixer": "qmix"},
@@ -42,7 +45,7 @@ def declared_options():
     for name, algorithm in registered().items():
         for base in algorithm.Config.__mro__:
             if issubclass(base, AlgorithmConfig) and SHARED.get(base, name) == name:
-                inherited = getattr(base.__base__, "model_fields", {})
+                inherited = {key for parent in base.__bases__ for key in parent.model_fields}
                 yield from (
                     (name, option) for option in base.model_fields if option not in inherited
                 )

@@ -1,13 +1,12 @@
 """What the multi-agent baselines share: a critic of the team's actions, mixed or joint."""
 
-from typing import Literal, Self
+from typing import Literal
 
 import torch
-from pydantic import model_validator
 from torch import Tensor, nn
 
 from marl_offline.algorithms.base import Algorithm, Losses
-from marl_offline.algorithms.config import ReturnsConfig
+from marl_offline.algorithms.config import MixingConfig, ReturnsConfig
 from marl_offline.algorithms.parts.q_learning import QLearning
 from marl_offline.data.batch import Batch, Steps
 from marl_offline.errors import InputError
@@ -17,31 +16,17 @@ from marl_offline.networks.critics import ActionValues, Critic
 from marl_offline.networks.joint_critic import JointCritic
 from marl_offline.networks.mixers import QMIX, MixerName, NoMixer, make_mixer
 from marl_offline.networks.selectors import greedy
-from marl_offline.settings import Count, Positive
+from marl_offline.settings import Positive
 
 Form = MixerName | Literal["joint"]  # joint critics read their teammates' actions
 QMIX_RATE = 0.1  # a share of the critics' rate, at which QMIX overestimates less
 
 
-class MixerConfig(ReturnsConfig):
-    """The further options of algorithms that mix their agents' values."""
+class MixerConfig(MixingConfig, ReturnsConfig):
+    """The further options of the multi-agent baselines."""
 
-    mixer: Literal["auto"] | MixerName = "auto"
-    """How agents' values make the team's. `auto` is the paper's way, or `none` for own rewards."""
-    mixer_hidden: Count = 64
-    """The width of the mixer's hypernetworks."""
-    mixer_width: Count = 32
-    """The width of QMIX's mixing layer."""
     mixer_learning_rate: Positive | None = None
     """The mixer's rate. By default a tenth of the critics' for `qmix`, and theirs otherwise."""
-
-    @model_validator(mode="after")
-    def _mixes_one_reward(self) -> Self:
-        if self.reward == "own" and self.mixer not in ("auto", "none"):
-            raise ValueError(
-                f"mixer={self.mixer} learns the team's reward, so it needs reward=team"
-            )
-        return self
 
 
 class TeamQ(Algorithm):
@@ -63,10 +48,7 @@ class TeamQ(Algorithm):
         self.target_mixer = self.target_of(self.mixer)
 
     def configured(self, published: Form) -> Form:
-        """The form that `mixer` asks for. A lone agent or an own reward has nothing to mix."""
-        if self.config.mixer != "auto":
-            return self.config.mixer
-        return published if self.config.reward == "team" and self.layout.agents > 1 else "none"
+        return self.config.mixer_for(self.layout.agents, published)
 
     @property
     def critic(self) -> Critic:

@@ -221,3 +221,21 @@ def test_bad_settings_write_nothing(words, message, cli, tmp_path, monkeypatch):
     code, _, error = cli("export", ".", *words)
     assert (code, message in error) == (2, True)
     assert [file.name for file in tmp_path.iterdir()] == ["policy.safetensors"]
+
+
+def test_only_an_earlier_export_is_replaced(tmp_path):
+    policy = policy_for("bc", "discrete")
+    for path in (tmp_path / "policy.onnx", tmp_path / "policy.pt2"):
+        path.write_text("another model")
+        with pytest.raises(mo.InputError, match="is no earlier export"):
+            mo.export(policy, path)
+        assert path.read_text() == "another model"
+        path.write_text("")  # as a temporary file begins
+        mo.export(policy, path)
+        check_episodes(policy, path, batch=1, steps=30, agent="base_0", present=True)
+
+
+def test_an_agent_keeps_its_own_length_layer(tmp_path):
+    deep = {"hidden": [16, 16], "length_layer": True, "sharing": "independent"}
+    policy = policy_for("icq", "continuous", **deep)
+    check_episodes(policy, tmp_path / "scout.onnx", agent="scout_1")

@@ -33,11 +33,16 @@ class ExportConfig(Settings):
 
 
 def export(policy: Policy | PathLike, out: PathLike, **options: Any) -> dict[str, Any]:
-    """Write a policy, or a run's, and return the description that the file carries."""
+    """Write a policy, or a run's, and return the description that the file carries.
+
+    It replaces an earlier export at `out`, and no other file.
+    """
     config = ExportConfig.parse(options | {"out": out})
     path = config.out.expanduser()
     if path.suffix not in (".onnx", ".pt2") or path.is_dir():
         raise InputError(f"'out' should be a file that ends in .onnx or .pt2, not {path}.")
+    if path.exists() and (held := path.read_bytes()) and METADATA_KEY.encode() not in held:
+        raise InputError(f"{path} exists, and is no earlier export. Choose another path.")
     if path.suffix == ".onnx":
         require("onnxscript", "onnx")
     policy = load_policy(policy)

@@ -1,6 +1,5 @@
 """What a policy would do at each logged step, given the logged history."""
 
-import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,10 +10,9 @@ from marl_offline.data.building import adopt_spaces, fit_width
 from marl_offline.data.dataset import Dataset
 from marl_offline.data.spaces import Array
 from marl_offline.data.team import Team
-from marl_offline.errors import InputError
 from marl_offline.estimation.joint import projection
 from marl_offline.policy import Policy
-from marl_offline.rollout.alignment import Alignment
+from marl_offline.rollout.alignment import Alignment, comparing
 
 MEMORY_FEATURES = 32
 SIDE_BY_SIDE = 1024  # episodes
@@ -30,16 +28,11 @@ class Choices:
 
 def as_seen_by(policy: Policy, data: Dataset) -> tuple[Dataset, list[int]]:
     """The data in the policy's layout, and the place in the data of each of its agents."""
-    sides = ["the data", "the policy"]  # what the messages of `match` mean by their two sides
-    try:
-        if _is_inferred(data.team) and not _is_inferred(policy.team):
+    if _is_inferred(data.team) and not _is_inferred(policy.team):
+        with comparing("data", "policy"):
             data = adopt_spaces(data, policy.team)
-        sides.reverse()
+    with comparing("policy", "data"):
         return Alignment(policy.team, 0, joined=False)(data), policy.team.match(data.team)
-    except InputError as error:
-        message = str(error).partition(" To pick a team")[0]
-        message = re.sub("[Tt]he (data|environment)", lambda m: sides[m[1] != "data"], message)
-        raise InputError(message[0].upper() + message[1:]) from None
 
 
 def _is_inferred(team: Team) -> bool:

@@ -27,9 +27,9 @@ from marl_offline.training.values import require_critic
 
 RATE_FACTOR = 0.25  # a run ends at a low rate, and its full one would shake what it has learned
 # Under other values of these, the trained weights would mean something else.
-FIXED = ["algo", "sharing", "activation", "agent_ids", "last_action", "standardise", "optimiser"]
+FIXED = ["sharing", "activation", "agent_ids", "last_action", "standardise", "optimiser"]
 FIXED += ["reward", "reward_scale", "centre_rewards", "critic", "critic_layer_norm", "mixer"]
-FIXED += ["length_layer"]
+FIXED += ["length_layer", "relative_temperature"]
 
 
 def finetune(run: Any, env: Any = None, **overrides: Any) -> Run:
@@ -43,8 +43,11 @@ def finetune(run: Any, env: Any = None, **overrides: Any) -> Run:
         raise InputError(f"finetune needs a critic, and {start.algorithm.name} has none.")
     values = merge(_defaults(start), reusable_options(start.policy, env, overrides), overrides)
     source, folder = values.pop("data"), folder_at(values.pop("out", None))
+    if folder and folder.path.resolve().is_relative_to(start.path.resolve()):
+        raise InputError(f"finetune leaves {start.path} as it is. Choose an 'out' outside it.")
+    _refuse_changes(start, values, ["algo"])  # first, since the other settings are its own
     config = Config.parse(values, FinetuneConfig)
-    _refuse_changes(start, config, folder)
+    _refuse_changes(start, config.values(), FIXED)
     source = _logged_source(start, source, config.values()["logged_share"])
     asked = recorded_settings(config, source, env)
 
@@ -71,11 +74,8 @@ def _defaults(start: TrainedRun) -> dict[str, Any]:
     return values | {"store_state": start.alignment.needs_state}
 
 
-def _refuse_changes(start: TrainedRun, config: Config, folder: RunFolder | None) -> None:
-    if folder and folder.path.resolve().is_relative_to(start.path.resolve()):
-        raise InputError(f"finetune leaves {start.path} as it is. Choose an 'out' outside it.")
-    values = config.values()
-    for key in FIXED:
+def _refuse_changes(start: TrainedRun, values: dict[str, Any], fixed: list[str]) -> None:
+    for key in fixed:
         if key in start.settings and values.get(key) != start.settings[key]:
             raise InputError(f"{key} is {start.settings[key]!r} in the run, and cannot change.")
 

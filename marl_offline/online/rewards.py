@@ -12,6 +12,7 @@ from marl_offline.data.sampling import Sampler
 from marl_offline.errors import InputError
 from marl_offline.files import PathLike
 from marl_offline.online.trained import TrainedRun
+from marl_offline.rollout.alignment import comparing
 from marl_offline.rollout.team_data import team_data
 from marl_offline.settings import merge
 from marl_offline.training.learner import Learner
@@ -35,7 +36,8 @@ def recover_rewards(
         if data is None:
             raise InputError("The run has no path for its data, so the setting 'data' is required.")
     given = team_data(load_dataset(data, **options), trained.settings["team"], None)
-    given = adopt_spaces(given, alignment.team)
+    with comparing("data", "run"):
+        given = adopt_spaces(given, alignment.team)
     aligned, config = alignment(given), algorithm.Config.parse(trained.learning)
 
     with torch.random.fork_rng([]), torch.no_grad():

@@ -1,5 +1,8 @@
 """Lays out episodes as a trained team reads them: its order of agents, its padding, its state."""
 
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,6 +11,7 @@ from marl_offline.data.building import fit_width
 from marl_offline.data.dataset import Dataset
 from marl_offline.data.spaces import Array
 from marl_offline.data.team import Team
+from marl_offline.errors import InputError
 from marl_offline.rollout.interface import refit_masks
 
 
@@ -63,6 +67,18 @@ class Alignment:
             return _side_by_side(observations).astype(np.float32)
         unknown = np.zeros((len(observations), self.state_width), np.float32)
         return given if self.knows_state(given) else unknown
+
+
+@contextmanager
+def comparing(ours: str, theirs: str) -> Iterator[None]:
+    """Rename the two sides in a refusal of `Team.match`, which speaks of data and environment."""
+    try:
+        yield
+    except InputError as error:
+        sides = {"data": ours, "environment": theirs}
+        message = str(error) if theirs == "environment" else str(error).split(" To pick a team")[0]
+        message = re.sub("(?<=[Tt]he )(data|environment)", lambda found: sides[found[0]], message)
+        raise InputError(message) from None
 
 
 def _side_by_side(observations: Array) -> Array:

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from marl_offline.data.dataset import Dataset
+from marl_offline.errors import InputError
 from marl_offline.files import PathLike
 from marl_offline.rollout.behaviours import find_behaviour
 from marl_offline.rollout.environments import open_environment
@@ -35,6 +36,8 @@ def collect(
     With `out`, an interrupted call keeps its finished episodes, and repeating it continues.
     """
     config = CollectConfig.parse(options, also_known=["env", "behaviour", "out"])
+    if not config.tier and config.medium_level != CollectConfig().medium_level:
+        raise InputError("medium_level needs a tier, as in tier=medium.")
     with ExitStack() as stack:
         environment = stack.enter_context(open_environment(env, config.env_args, config))
         team = environment.team
@@ -44,7 +47,8 @@ def collect(
 
             tier = Tier(behaviour, config.tier, config.medium_level, environment)
             if config.tier == "medium-replay":
-                return tier.replay(config.episodes if "episodes" in options else None, out)
+                most = config.episodes if "episodes" in options else None
+                return tier.replay(most, config.store_state, out)
             players, record = tier.players(), tier.record
         else:
             acting, record = find_behaviour(behaviour, environment)

@@ -1,5 +1,6 @@
 """D4RL-style tiers of data, from the snapshots and the experience of an online run."""
 
+import os
 import warnings
 from pathlib import Path
 from typing import Any, Literal
@@ -12,6 +13,7 @@ from marl_offline.data.spaces import Record
 from marl_offline.errors import DataWarning, InputError
 from marl_offline.files import PathLike, write_text
 from marl_offline.policy import load_policy
+from marl_offline.rollout.alignment import comparing
 from marl_offline.rollout.behaviours import BehaviourFactory, find_behaviour, policy_behaviour
 from marl_offline.rollout.environments import Environment, version_warnings
 from marl_offline.rollout.experience import read_parts
@@ -19,6 +21,7 @@ from marl_offline.rollout.exploring import exploring
 from marl_offline.rollout.journal import Log
 
 INDEX = "snapshots.json"
+NEEDS_RUN = "tier needs behaviour=RUN, a folder of train-online"
 LEVEL_SLACK = 0.15  # of the way from random play to the expert
 
 
@@ -47,7 +50,7 @@ class Snapshots(Record):
 
 def _read_index(run: Path) -> Snapshots:
     if not (run / INDEX).is_file():
-        raise InputError(f"tier needs behaviour=RUN, a folder of train-online, not {run!s:.80}.")
+        raise InputError(f"{NEEDS_RUN}, not {run!s:.80}.")
     try:
         return Snapshots.model_validate_json((run / INDEX).read_bytes())
     except ValidationError:
@@ -58,10 +61,13 @@ class Tier:
     """The expert is the best snapshot, and medium the earlier one that is nearest to a level."""
 
     def __init__(self, run: Any, name: str, medium_level: float, environment: Environment) -> None:
-        self.run, self.environment = Path(str(run)).expanduser(), environment
+        if not isinstance(run, str | os.PathLike):
+            raise InputError(f"{NEEDS_RUN}, not a {type(run).__name__}.")
+        self.run, self.environment = Path(run).expanduser(), environment
         self.index = _read_index(self.run)
         self.team = load_policy(self.run).team
-        self.team.match(environment.team)
+        with comparing("run", "environment"):
+            self.team.match(environment.team)
         for note in version_warnings(self.index.origin, environment):
             warnings.warn(note, DataWarning, stacklevel=3)
 
@@ -101,11 +107,11 @@ class Tier:
         policy = exploring(load_policy(snapshot_path(self.run, step)), self.index.random_actions)
         return policy_behaviour(policy, self.environment)
 
-    def replay(self, most: int | None, out: PathLike | None) -> Dataset:
+    def replay(self, most: int | None, store_state: bool, out: PathLike | None) -> Dataset:
         """The run's episodes until the snapshot: all, or `most` spread evenly over them."""
         played, log = self.chosen[0].played, Log(self.team, self.index.origin | self.record)
         for rows in read_parts(self.run, self.index.parts):
-            log.add(rows)
+            log.add({name: v for name, v in rows.items() if store_state or name != "state"})
             if log.episodes >= played:
                 break
         if most and most > played:

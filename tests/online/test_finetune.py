@@ -101,6 +101,8 @@ def test_the_environments_order_of_agents_does_not_matter(start, monkeypatch):
     [
         ({"hidden": [9]}, "need another 'actor'"),
         ({"reward": "own"}, "reward is 'team' in the run"),
+        ({"algo": "iql"}, "algo is 'icq' in the run"),
+        ({"relative_temperature": False}, "relative_temperature is True in the run"),
         ({"logged_shar": 1}, "Did you mean 'logged_share'"),
         ({"buffer_rows": 3}, "buffer_rows is 3"),
         ({"env_args": {"kind": "continuous"}}, "The actions of left"),

@@ -177,5 +177,7 @@ def test_rewards_are_recovered_for_a_team_and_only_from_an_inverse_run(tmp_path)
         mo.recover_rewards(run)
     with pytest.raises(mo.InputError, match="needs the global state"):
         mo.recover_rewards(run, awkward("continuous", state=False))
+    with pytest.raises(mo.InputError, match=r"The data has 1 agents, but the run has 3\.$"):
+        mo.recover_rewards(run, bandit([1, 1], [0, 0]))
     with pytest.raises(mo.InputError, match="iql recovers no rewards"):
         mo.recover_rewards(mo.train(algo="iql", data=data, out=tmp_path / "b", **settings), data)

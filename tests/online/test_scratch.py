@@ -90,6 +90,9 @@ def test_the_commands_make_a_tier_in_a_real_package(env, cli, tmp_path):
         assert cli("collect", *words, f"tier={tier}")[0] == 0
         summary = mo.inspect(tmp_path / tier)
         assert (summary["episodes"], summary["origin"]["env"]) == (2, env)
+    for kept in (True, False):
+        replay = mo.collect(env, tmp_path / "run", tier="medium-replay", store_state=kept)
+        assert (replay.state is not None) == (kept and env.startswith("pettingzoo"))
     assert mo.evaluate(tmp_path / "run/snapshots/step-10.safetensors", env, episodes=1)["episodes"]
 
 
@@ -105,7 +108,11 @@ def test_bad_requests_are_refused(run, tmp_path):
             mo.train_online(**{"env": Signal} | settings)
     with pytest.raises(mo.InputError, match="a folder of train-online, not random"):
         mo.collect(Signal, tier="medium")
-    with pytest.raises(mo.InputError, match="has 2 agents, but the environment has 3"):
+    with pytest.raises(mo.InputError, match="a folder of train-online, not a Run"):
+        mo.collect(Signal, run, tier="medium")
+    with pytest.raises(mo.InputError, match="medium_level needs a tier"):
+        mo.collect(Signal, run.path, medium_level=0.5)
+    with pytest.raises(mo.InputError, match="run has 2 agents, but the environment has 3"):
         mo.collect("spread", run.path, tier="medium-replay")
 
     class Unpaid(Signal):

@@ -8,6 +8,7 @@ import typer
 
 import marl_offline as mo
 from marl_offline.cli.common import Json, Words, answer, app, as_text, read_settings
+from marl_offline.errors import InputError
 
 RunsAndWords = Annotated[
     list[str], typer.Argument(metavar="RUN... [CONFIG.yaml] [KEY=VALUE]...", show_default=False)
@@ -27,6 +28,8 @@ def estimate(words: RunsAndWords, as_json: Json = False) -> None:
 
     runs = list(takewhile(is_run, words))
     settings = read_settings(words[len(runs) :], "data")
+    if not runs or "runs" in settings:
+        raise InputError("Give the run folders right after the verb, without runs=.")
     answer(lambda: mo.estimate(runs, **settings), as_json, ranking_text)
 
 

@@ -32,7 +32,7 @@ class JointLog(Sampler):
         self.team_scaling.fit_inputs(source, source.team.weight_sets("independent"))
         self.episode = torch.from_numpy(np.repeat(np.arange(source.episodes), source.lengths + 1))
         self.starts = torch.from_numpy(source.first_rows)
-        self.time = torch.arange(source.rows) - self.starts[self.episode]
+        self.time = torch.from_numpy(source.elapsed()).long()
         self.finished = (source.endings != Ending.CUT) | (source.lengths == self.horizon)
 
         left = (self.horizon - self.time).clamp(min=1)

@@ -20,7 +20,7 @@ def was_trained_on(data: Dataset, policy: Policy, source: Policy | PathLike) -> 
     )
     origin = policy.origin.get("data") or {}
     content = checkpoint[0]["fingerprint"] if checkpoint else origin.get("sha256")
-    if content == data.fingerprint:
+    if content and data.fingerprint in content.split():  # online runs hash two inputs
         return True
     if content and "file" in origin and origin == data.origin:  # another file of the same name
         return False

@@ -84,5 +84,7 @@ def _notes(
         yield f"There is no estimate from a model, because {model}."
     if obstacle:
         yield f"There is no importance sampling, because {obstacle}."
+        if not isinstance(model, Model):
+            yield "Fitted Q alone can overrate a policy by far, so treat this rank with care."
     elif robust["low"] > chosen["high"] or robust["high"] < chosen["low"]:
         yield "The doubly robust interval misses that of the estimate, which may be biased."

@@ -35,15 +35,17 @@ def _row(results: Results, method: str, dataset: str) -> Row | None:
 
 
 def ranking_table(ranking: list[Row], digits: int) -> Table:
-    rows = [["Method", "Dataset", "Rank", "Estimated return", "n", "Not covered", "Logged return"]]
+    titles = ["Method", "Dataset", "Rank", "Estimated return", "n", "Not covered"]
+    rows = [[*titles, "Logged return", "Estimator"]]
     for row in ranking:
         logged = "-" if row["data_return"] is None else plus_minus(row["data_return"], None, digits)
         estimate = plus_minus(row["estimate"], row["sd_estimate"], digits)
         entries = [row["method"], row["dataset"], row["rank"], estimate, row["n"], row["uncovered"]]
-        rows.append([*map(str, entries), logged])
+        rows.append([*map(str, entries), logged, row["estimator"]])
     caption = (
         "The final policy's return as estimated from logged episodes, and not as measured: mean "
         "± standard deviation over n training seeds. Not covered counts the runs whose actions are "
-        "rare in the logs, so that their estimates are guesses."
+        "rare in the logs, so that their estimates are guesses. Where the data allows no model, "
+        "fitted Q ranks, which is far less reliable."
     )
     return Table("ranking", "Ranking from the logs", caption, rows)

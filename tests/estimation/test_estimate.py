@@ -52,6 +52,7 @@ def test_an_estimate_ignores_its_companions_and_the_global_seed(kind):
         assert alone[key] == pytest.approx(together[2][key], rel=1e-4)
     assert len({row["value"] for row in together}) == 3
     assert "from a model, because agents come and go" in " ".join(alone["notes"])
+    assert "treat this rank with care" in alone["notes"][-1]
     json.dumps(together, allow_nan=False)
 
 
@@ -96,6 +97,15 @@ def test_a_run_knows_data_without_an_origin_by_its_content(tmp_path):
     assert not was_trained_on(awkward("discrete", seed=1), policy, tmp_path)
 
 
+def test_a_fine_tuned_run_knows_the_file_that_it_mixed_in(logs, tmp_path):
+    data = mo.load_dataset(logs).changed(origin={"file": "logs.h5"})
+    first = mo.train(**TINY | {"algo": "iql"}, data=data, out=tmp_path / "first")
+    brief = {"steps": 1, "opening_steps": 1, "eval_episodes": 1, "buffer_rows": 300}
+    tuned = mo.finetune(first, "spread", data=data, **brief, out=tmp_path / "tuned")
+    assert was_trained_on(data, tuned.policy, tuned.path)
+    assert not was_trained_on(data.changed(rewards=data.rewards + 1), tuned.policy, tuned.path)
+
+
 def test_the_command_ranks_runs_of_one_side(cli, logs, tmp_path):
     runs = [tmp_path / "a", tmp_path / "rate=1"]
     for seed, run in enumerate(runs):
@@ -111,6 +121,7 @@ def test_the_command_ranks_runs_of_one_side(cli, logs, tmp_path):
         lines = cli(*words)[1].splitlines()
     assert [line[0] for line in lines[1:3]] == ["1", "2"]
     assert "undiscounted team returns over at most 25 steps" in lines[4]
+    assert "right after the verb" in cli("estimate", f"runs={runs[0]}", f"data={logs}")[2]
 
 
 def test_what_cannot_be_estimated_is_explained(logs):

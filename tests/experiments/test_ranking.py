@@ -37,6 +37,7 @@ def test_cells_without_an_environment_are_ranked_on_held_out_episodes(tiny, logs
     made = mo.report(out, figures=False)
     assert made["ranking"] == summary["ranking"]
     assert f"| enough | 1 | {estimates[0]:.2f} | 1 |" in made["markdown"]
+    assert "| fitted_q |" in made["markdown"].replace("\\", "")
     assert "## Returns" not in made["markdown"]
     assert "2 of 4 runs could not be estimated" in made["markdown"]
     (tmp_path / "s.yaml").write_text(yaml.safe_dump(spec))

@@ -5,7 +5,7 @@ import argparse
 import marl_offline as mo
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("--steps", type=int, default=10_000)
+parser.add_argument("--steps", type=int, default=6000)
 steps = parser.parse_args().steps
 
 data = mo.collect("spread", "medium", episodes=4000)

@@ -2,6 +2,7 @@
 
 import copy
 import math
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -145,6 +146,8 @@ def load_policy(source: PathLike | Policy) -> Policy:
     """Open the policy of a run folder, or a policy file."""
     if isinstance(source, Policy):
         return source
+    if not isinstance(source, str | os.PathLike):
+        raise InputError(f"Expected a run folder or a policy, not a {type(source).__name__}.")
     path = Path(source).expanduser()
     path = path / FILE_NAME if path.is_dir() else path
     if not path.is_file():

@@ -25,3 +25,8 @@ def test_a_wrong_call_is_explained(arguments, message):
     policy = learner_for("bc", awkward("discrete"), recurrent=True).policy()
     with pytest.raises(mo.InputError, match=message):
         policy.act(*arguments)
+
+
+def test_something_that_is_no_policy_is_named():
+    with pytest.raises(mo.InputError, match="not a dict"):
+        mo.load_policy({})

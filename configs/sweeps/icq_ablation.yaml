@@ -20,4 +20,8 @@ variants:
   no centring: {centre_rewards: false}
   batch softmax: {normaliser: batch, target_temperature: 1000}
   λ-returns: {trace: 0.75}
+exclude:  # on expert data, only what concerns the policy
+  - data: expert
+    variant: [Adam, logged policy, logged target, no coordination, no layer norm, no centring,
+              batch softmax, λ-returns, no cap]
 seeds: 3

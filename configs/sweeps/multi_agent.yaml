@@ -20,3 +20,5 @@ variants:
   MADDPG+CQL: {algo: maddpg_cql}
   OMAR: {algo: omar}
 seeds: 3
+exclude:  # these are far behind
+  - {variant: [QMIX+CQL, CFCQL, IQ+CQL, IDDPG+BC, MADDPG+CQL, OMAR], seed: 2}

@@ -87,7 +87,7 @@ def test_a_small_temperature_finds_the_best_value_inside_the_data(options):
 
 
 def test_a_huge_value_of_an_unlogged_action_hardly_moves_the_default_target():
-    icq = trained("icq", TREE, discount=0.9, steps=300, hidden=[64, 64, 64], learning_rate=4e-3)
+    icq = trained("icq", TREE, discount=0.9, steps=600, hidden=[64, 64, 64], learning_rate=4e-3)
     before = icq.returns(whole(icq))
     icq.target_critic.network.mlp.layers[-1].bias[..., 2] += 30
     torch.testing.assert_close(icq.returns(whole(icq)), before, rtol=0, atol=0.3)

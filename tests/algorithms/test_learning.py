@@ -12,7 +12,6 @@ from marl_offline.algorithms import registered
 pytestmark = pytest.mark.filterwarnings("ignore:.*last exactly 2 steps")
 EPISODES = 600
 SIDES = np.array([-1.0, 1.0])
-SETTINGS = {"qmix_bcq": {"threshold": 0.4}}  # its default bars an action logged 35 times in 100
 
 
 def payoff(side, push):
@@ -38,7 +37,7 @@ def mixed_data(kind):
 
 
 def mean_return(algo, kind):
-    settings = {"steps": 400, "hidden": [32, 32], "batch_size": 48} | SETTINGS.get(algo, {})
+    settings = {"steps": 400, "hidden": [32, 32], "batch_size": 48}
     policy = mo.train(algo=algo, data=mixed_data(kind), **settings).policy
     actions = [policy.act({"agent_0": [side, 0, 0]})[0]["agent_0"] for side in SIDES.repeat(10)]
     pushes = np.ravel(actions) if kind == "continuous" else 0.6 * SIDES[actions]

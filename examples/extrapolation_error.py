@@ -16,6 +16,7 @@ from marl_offline.training.loop import Loop
 
 DISCOUNT, EPISODES = 0.9, 32
 QUICK = {"hidden": (16,), "batch_size": 64, "learning_rate": 0.02, "target_rate": 0.2}
+QUICK |= {"weight_decay": 0}  # which would shrink the values of so small a network
 LEARNERS = {
     "QMIX": {"algo": "qmix_bcq", "threshold": 0},
     "QMIX+BCQ": {"algo": "qmix_bcq"},
@@ -82,7 +83,7 @@ def draw(axes, sizes, errors, additive):
 
 
 if __name__ == "__main__":
-    options = arguments(__doc__, steps=1500, seeds=3, agents=[2, 4, 6, 8, 10])
+    options = arguments(__doc__, steps=1000, seeds=3, agents=[2, 4, 6, 8, 10])
     torch.set_num_threads(1)
     figure, tasks = new_figure(7, 4.5), [Chain(N=size) for size in options.agents]
     runs = [[measure(task, seed, options.steps) for task in tasks] for seed in range(options.seeds)]

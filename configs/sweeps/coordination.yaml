@@ -12,4 +12,6 @@ variants:
   ICQ short: {algo: icq, steps: 400}
   ICQ short alone: {algo: icq, steps: 400, coordinate: false}
   BC short: {algo: bc, steps: 400}
+exclude:
+  - {variant: ICQ, data: bridge, seed: [1, 2, 3, 4]}
 seeds: 5

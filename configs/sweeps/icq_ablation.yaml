@@ -20,8 +20,9 @@ variants:
   no centring: {centre_rewards: false}
   batch softmax: {normaliser: batch, target_temperature: 1000}
   λ-returns: {trace: 0.75}
-exclude:  # on expert data, only what concerns the policy
+exclude:  # each on the data that it is meant for; remove this to run all on both
+  - {data: mixed, variant: [no weight decay, no length layer, fixed temperature]}
   - data: expert
     variant: [Adam, logged policy, logged target, no coordination, no layer norm, no centring,
               batch softmax, λ-returns, no cap]
-seeds: 3
+seeds: 1

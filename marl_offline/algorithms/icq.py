@@ -27,7 +27,7 @@ from torch import Tensor, nn
 from marl_offline.algorithms.base import Algorithm, Losses, Phase, Update
 from marl_offline.algorithms.config import Decay, MixingConfig, OptimiserName, Widths
 from marl_offline.algorithms.parts.cloning import cloning_loss
-from marl_offline.algorithms.parts.coordination import Coordination, keeps_company
+from marl_offline.algorithms.parts.coordination import RELIANCE, Coordination, keeps_company
 from marl_offline.data.batch import Batch
 from marl_offline.maths.distributions import Distribution, Draws
 from marl_offline.maths.masked import agent_mean, exclude, masked_mean
@@ -203,7 +203,7 @@ class ICQ(Algorithm):
             values = values * critique.mixing.credit
         if critique.teammates:
             surplus, company = map(critique.table, critique.teammates)
-            values = values + surplus
+            values = values + RELIANCE * surplus
         advantages = values - critique.draws.mean(values[1:])
         exponents = advantages / (temperature * self.deviation)
         exponents = exponents.clamp(max=math.log(config.max_weight or math.inf))

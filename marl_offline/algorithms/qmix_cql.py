@@ -7,12 +7,11 @@ b_i maximises Q_i. U is the logged joint action and some uniform ones, which her
 
 import torch
 
-from marl_offline.algorithms.base import Losses, Phase, Update
+from marl_offline.algorithms.base import Losses
+from marl_offline.algorithms.dqn import DQN
 from marl_offline.algorithms.parts.conservative import penalty_losses, uniform_actions
-from marl_offline.algorithms.parts.team_q import MixerConfig, TeamQ
+from marl_offline.algorithms.parts.team_q import MixerConfig
 from marl_offline.data.batch import Batch
-from marl_offline.networks.recipes import Deployable
-from marl_offline.networks.selectors import Greedy
 from marl_offline.settings import Count, NonNegative
 
 
@@ -23,20 +22,11 @@ class QMIXCQLConfig(MixerConfig):
     """Uniform joint actions in the penalty."""
 
 
-class QMIXCQL(TeamQ):
+class QMIXCQL(DQN):
     name = "qmix_cql"
     Config = QMIXCQLConfig
-    actions = ("discrete",)
     refusal = "It takes a maximum over each agent's actions. Use maddpg_cql or cfcql."
-
-    def build(self) -> None:
-        self.build_critic(self.configured("qmix"), acts=True)
-
-    def deployed(self) -> Deployable:
-        return Greedy(self.layout, self.q.local)
-
-    def phases(self) -> list[Phase]:
-        return [Phase([Update(self.losses, self.critic_rates)])]
+    learns_from = "logs"
 
     def losses(self, batch: Batch) -> Losses:
         values = self.together(batch.now)

@@ -87,8 +87,8 @@ class Dataset:
 
     def elapsed(self) -> Array:
         """For each row, the number of steps before it in its episode."""
-        firsts = np.repeat(self.first_rows, self.lengths + 1)
-        return (np.arange(self.rows) - firsts).astype(np.int32)
+        firsts = np.repeat(self.first_rows.astype(np.int32), self.lengths + 1)
+        return np.arange(self.rows, dtype=np.int32) - firsts
 
     def acted(self, rows: slice = slice(None)) -> Array:
         """`[row, agent]`: where an action was logged."""

@@ -23,6 +23,7 @@ from toys import (
 
 import marl_offline as mo
 from marl_offline.algorithms.icq import LEAST_DEVIATION
+from marl_offline.algorithms.parts.coordination import keeps_company
 from marl_offline.data.building import build_dataset
 from marl_offline.data.dataset import Ending
 from marl_offline.data.spaces import Box, Discrete
@@ -212,6 +213,28 @@ def test_without_coordination_a_team_misses_it():
 @pytest.mark.parametrize("behaviour", ["expert", "medium"])
 def test_a_team_agrees_on_who_crosses_the_bridge_first(behaviour):
     assert played("bridge", behaviour, steps=600) == pytest.approx(1.4)
+
+
+@pytest.mark.parametrize("agents", [6, 10])
+def test_a_team_in_which_no_one_agent_is_needed_still_pulls(agents):
+    task = {"env": "chain", "env_args": {"N": agents}}
+    data = mo.collect(behaviour="medium", episodes=32, **task)
+    small = {"hidden": [16], "batch_size": 64, "learning_rate": 0.02, "target_rate": 0.2}
+    run = mo.train(data=data, steps=700, weight_decay=0, eval_episodes=1, **small, **task)
+    assert run.result["evaluation"]["mean_return"] == 23
+
+
+@pytest.mark.parametrize(
+    ("company", "kept"),
+    [
+        ([0.7, -7, 0], [True, False, True]),
+        ([0.3, -0.5, 50], [True, True, True]),  # the last action is never logged
+        ([-9, -14, 50], [True, True, True]),  # nor are the teammates' choices
+    ],
+)
+def test_only_a_rare_pairing_with_familiar_teammates_is_barred(company, kept):
+    shares = torch.tensor([0.5, 0.5, 1e-4])
+    assert keeps_company(torch.tensor([0.0, *company]), shares.log())[1:].tolist() == kept
 
 
 def test_a_mixer_is_refused_for_own_rewards():

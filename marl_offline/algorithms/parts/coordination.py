@@ -15,12 +15,21 @@ from marl_offline.networks.critics import ActionValues
 from marl_offline.networks.joint_critic import JointCritic
 from marl_offline.networks.layout import Layout, Shape
 
+# How often an agent expects its teammates to follow their policies, and not the behaviour, under
+# which the surplus averages 0. At 1, nobody has a reason to do what the others already cover.
+RELIANCE = 0.875
 LEAST_COMPANY = 0.2  # milder links between actions mostly show which behaviour was playing
+MOST_COMPANY = 100  # nothing bounds the estimate for an action that is never logged
 
 
 def keeps_company(company: Tensor, log_shares: Tensor) -> Tensor:
-    """Whether μ(a_i | a_-i) / μ(a_i) is high enough, for the logged action and then each draw."""
-    return company - log_partition(company[1:], log_shares) > math.log(LEAST_COMPANY)
+    """Whether μ(a_i | a_-i) / μ(a_i) is high enough, for the logged action and then each draw.
+
+    If the data hardly has the teammates' choices at all, it says nothing against any action.
+    """
+    company = company.clamp(max=math.log(MOST_COMPANY))
+    familiarity = log_partition(company[1:], log_shares)  # log μ(a_-i) / Π μ_j(a_j)
+    return (company - familiarity > math.log(LEAST_COMPANY)) | (familiarity < math.log(0.5))
 
 
 class Coordination(nn.Module):

@@ -27,7 +27,7 @@ from torch import Tensor, nn
 from marl_offline.algorithms.base import Algorithm, Losses, Phase, Update
 from marl_offline.algorithms.config import Decay, MixingConfig, OptimiserName, Widths
 from marl_offline.algorithms.parts.cloning import cloning_loss
-from marl_offline.algorithms.parts.coordination import RELIANCE, Coordination, keeps_company
+from marl_offline.algorithms.parts.coordination import Coordination, Teammates, adjustments
 from marl_offline.data.batch import Batch
 from marl_offline.maths.distributions import Distribution, Draws
 from marl_offline.maths.masked import agent_mean, exclude, masked_mean
@@ -87,11 +87,15 @@ class Critique:
     values: ActionValues
     mixing: Mixing
     draws: Draws
-    teammates: tuple[ActionValues, ActionValues] | None = None  # see `Coordination`
+    teammates: Teammates | None = None
 
     def table(self, values: ActionValues) -> Tensor:
         """`values` of the logged action, and then of each draw."""
         return torch.cat([values(self.values.steps.actions), values(self.draws.actions)[0]])
+
+    def advantages(self, values: ActionValues) -> Tensor:
+        table = self.table(values)
+        return table - self.draws.mean(table[1:])
 
 
 class ICQ(Algorithm):
@@ -134,7 +138,8 @@ class ICQ(Algorithm):
         policy, behaviour = heads[0], heads[-1]
         values, mixing = self.critic(now), self.mixer(now)
         with torch.no_grad():
-            critique = Critique(values, mixing, behaviour.draws(config.samples))
+            teammates = self.coordination and self.coordination(now, policy.mode, behaviour)
+            critique = Critique(values, mixing, behaviour.draws(config.samples), teammates)
             target = self.returns(batch)
             focus = (-config.early_focus * self.sampler.progress(batch)).exp()
             focus = focus / agent_mean(focus, batch.valid).clamp(min=1e-10)
@@ -149,7 +154,7 @@ class ICQ(Algorithm):
             losses |= self.coordination.losses(batch, target - team_value, behaviour)
         if values.state_value is not None:
             errors = (values.state_value[0] - values.logged[0].detach()).square()
-            rho = self.team_weights(batch, critique).detach()
+            rho = self.team_weights(batch, replace(critique, teammates=None)).detach()
             losses["value_loss"] = masked_mean(rho * errors, batch.valid)
         if config.relative_temperature:
             losses["deviation"] = self.follow_deviation(batch, critique, target)
@@ -162,8 +167,6 @@ class ICQ(Algorithm):
         config, draws = self.config, critique.draws
         lists_actions = config.expected_policy and self.layout.discrete and not self.by_batch
         with torch.no_grad():
-            if self.coordination is not None:
-                critique = replace(critique, teammates=self.coordination(batch.now, policy.mode))
             weights = self.weights(critique, config.temperature)
             focus = focus * critique.mixing.credit if config.as_released else focus
             shares = self.tilted(critique, config.temperature) if lists_actions else None
@@ -197,19 +200,20 @@ class ICQ(Algorithm):
 
     def exponents(self, critique: Critique, temperature: float) -> Tensor:
         """`w_i (Q_i - E Q_i) / α` of the logged action, then of each draw. Z cancels the offset."""
-        config, log_shares = self.config, critique.draws.log_shares
-        values = critique.table(critique.values)
+        config, alpha = self.config, temperature * self.deviation
+        cap = math.log(config.max_weight or math.inf)
+        exponents = critique.advantages(critique.values) / alpha
         if not config.as_released:
-            values = values * critique.mixing.credit
-        if critique.teammates:
-            surplus, company = map(critique.table, critique.teammates)
-            values = values + RELIANCE * surplus
-        advantages = values - critique.draws.mean(values[1:])
-        exponents = advantages / (temperature * self.deviation)
-        exponents = exponents.clamp(max=math.log(config.max_weight or math.inf))
-        if critique.teammates:
-            return exclude(exponents, keeps_company(company, log_shares))
-        return exponents
+            exponents = exponents * critique.mixing.credit
+        if (teammates := critique.teammates) is None:
+            return exponents.clamp(max=cap)
+        surplus, kept = adjustments(
+            critique.advantages(teammates.surplus) / alpha,
+            critique.table(teammates.company),
+            critique.draws.log_shares,
+            teammates.log_chance,
+        )
+        return exclude((exponents + surplus).clamp(max=cap), kept)
 
     def tilted(self, critique: Critique, temperature: float) -> Tensor:
         """μ ρ_i of each draw."""

@@ -16,16 +16,23 @@ class JointCritic(Critic):
     """`Q_i(s, a_i, a_-i)`, on the agent's own observations and, with `reads_state`, the state.
 
     Calling it gives values of the agent's own action, while teammates keep their logged ones.
+    With discrete actions, `with_value` adds a value that does not depend on the agent's own.
     """
 
     others: Tensor
 
     def __init__(
-        self, layout: Layout, shape: Shape, ensemble: int = 1, reads_state: bool = True
+        self,
+        layout: Layout,
+        shape: Shape,
+        ensemble: int = 1,
+        reads_state: bool = True,
+        with_value: bool = False,
     ) -> None:
         super().__init__(layout, shape, ensemble)
+        self.with_value = with_value
         slots, joint = layout.slots, layout.agents * layout.slots
-        outputs, extra = (slots, joint) if self.discrete else (1, slots + joint)
+        outputs, extra = (slots + with_value, joint) if self.discrete else (1, slots + joint)
         self.network = Network(
             layout, replace(shape, reads_state=reads_state), outputs, extra, ensemble
         )
@@ -47,7 +54,8 @@ class JointCritic(Critic):
         teammates = (joint * steps.present[..., None]).flatten(-2)[..., None, :] * self.others
         if self.discrete:
             table = self.network.head(features, teammates).movedim(-1, 1)
-            return ActionValues(lambda actions: pick(table, actions), steps)
+            value = table[:, -1] if self.with_value else None
+            return ActionValues(lambda actions: pick(table, actions), steps, value)
         return ActionValues(
             lambda actions: self.network.head(features, join([actions, teammates])).squeeze(-1),
             steps,

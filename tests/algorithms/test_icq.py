@@ -23,7 +23,7 @@ from toys import (
 
 import marl_offline as mo
 from marl_offline.algorithms.icq import LEAST_DEVIATION
-from marl_offline.algorithms.parts.coordination import keeps_company
+from marl_offline.algorithms.parts.coordination import adjustments
 from marl_offline.data.building import build_dataset
 from marl_offline.data.dataset import Ending
 from marl_offline.data.spaces import Box, Discrete
@@ -225,16 +225,19 @@ def test_a_team_in_which_no_one_agent_is_needed_still_pulls(agents):
 
 
 @pytest.mark.parametrize(
-    ("company", "kept"),
+    ("company", "chance", "kept", "known"),
     [
-        ([0.7, -7, 0], [True, False, True]),
-        ([0.3, -0.5, 50], [True, True, True]),  # the last action is never logged
-        ([-9, -14, 50], [True, True, True]),  # nor are the teammates' choices
+        ([0.7, -7, 0], 0.5, [True, False, True], True),
+        ([0.3, -0.5, 50], 0.5, [True] * 3, True),  # the last action is never logged
+        ([-9, -14, 50], 0.5, [True] * 3, False),  # the teammates never chose so together
+        ([0.7, -7, 0], 0.001, [True] * 3, False),  # or hardly ever
     ],
 )
-def test_only_a_rare_pairing_with_familiar_teammates_is_barred(company, kept):
-    shares = torch.tensor([0.5, 0.5, 1e-4])
-    assert keeps_company(torch.tensor([0.0, *company]), shares.log())[1:].tolist() == kept
+def test_teammates_count_only_where_the_data_holds_their_choices(company, chance, kept, known):
+    surplus, shares = torch.tensor([0, 0.1, -1, 1]), torch.tensor([0.5, 0.5, 1e-4])
+    added, allowed = adjustments(surplus, torch.tensor([0, *company]), shares.log(), np.log(chance))
+    assert allowed[1:].tolist() == kept
+    assert added[1:].tolist() == [0, -0.75 * known, 0.75 * known]
 
 
 def test_a_mixer_is_refused_for_own_rewards():

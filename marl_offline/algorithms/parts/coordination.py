@@ -1,7 +1,7 @@
 """What per-agent values and per-agent clones both miss: how an action suits the teammates'."""
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -15,21 +15,34 @@ from marl_offline.networks.critics import ActionValues
 from marl_offline.networks.joint_critic import JointCritic
 from marl_offline.networks.layout import Layout, Shape
 
-# How often an agent expects its teammates to follow their policies, and not the behaviour, under
-# which the surplus averages 0. At 1, nobody has a reason to do what the others already cover.
-RELIANCE = 0.875
+DOUBT = 0.25  # in units of the temperature
+LEAST_CHANCE = 0.01
 LEAST_COMPANY = 0.2  # milder links between actions mostly show which behaviour was playing
 MOST_COMPANY = 100  # nothing bounds the estimate for an action that is never logged
 
 
-def keeps_company(company: Tensor, log_shares: Tensor) -> Tensor:
-    """Whether μ(a_i | a_-i) / μ(a_i) is high enough, for the logged action and then each draw.
+@dataclass(frozen=True)
+class Teammates:
+    """What the others' current choices mean for each agent's action. See `Coordination`."""
 
-    If the data hardly has the teammates' choices at all, it says nothing against any action.
+    surplus: ActionValues
+    company: ActionValues
+    log_chance: Tensor  # log Π μ_j of those choices
+
+
+def adjustments(
+    surplus: Tensor, company: Tensor, log_shares: Tensor, log_chance: Tensor
+) -> tuple[Tensor, Tensor]:
+    """What to add to the exponents of the logged action and each draw, and which to keep.
+
+    Both are in-sample: nothing changes if the data hardly holds the teammates' choices. The
+    surplus shrinks, so that an agent whom the others make needless still does what helps.
     """
     company = company.clamp(max=math.log(MOST_COMPANY))
     familiarity = log_partition(company[1:], log_shares)  # log μ(a_-i) / Π μ_j(a_j)
-    return (company - familiarity > math.log(LEAST_COMPANY)) | (familiarity < math.log(0.5))
+    known = (familiarity > math.log(0.5)) & (log_chance + familiarity > math.log(LEAST_CHANCE))
+    rare = company - familiarity < math.log(LEAST_COMPANY)
+    return F.softshrink(surplus, DOUBT) * known, ~(known & rare)
 
 
 class Coordination(nn.Module):
@@ -41,18 +54,23 @@ class Coordination(nn.Module):
 
     def __init__(self, layout: Layout, shape: Shape) -> None:
         super().__init__()
-        self.surplus = JointCritic(layout, shape, reads_state=False)
+        self.surplus = JointCritic(layout, shape, reads_state=False, with_value=True)
         self.company = JointCritic(layout, shape, reads_state=False)
 
-    def forward(self, steps: Steps, teammates: Tensor) -> tuple[ActionValues, ActionValues]:
-        """Both, for each agent's own action, while the others take their parts of `teammates`."""
-        facing = replace(steps, actions=teammates)
-        return self.surplus(facing), self.company(facing)
+    def forward(self, steps: Steps, choices: Tensor, behaviour: Distribution) -> Teammates:
+        facing, each = replace(steps, actions=choices), behaviour.log_prob(choices) * steps.acted
+        log_chance = each.sum(-1, keepdim=True) - each
+        return Teammates(self.surplus(facing), self.company(facing), log_chance)
 
     def losses(self, batch: Batch, td_errors: Tensor, behaviour: Distribution) -> Losses:
         """`company` is the logit that tells logged teammates from independently drawn ones."""
         now = batch.now
-        surplus, together = (values.logged[0] for values in self(now, now.actions))
+        values, company = self.surplus(now), self.company(now)
+        surplus, together = values.logged[0], company.logged[0]
+        if values.state_value is not None:  # else an unlogged action would miss what all share
+            draws = behaviour.draws()
+            listed = values(draws.actions)[0] * draws.log_shares.detach().exp()
+            surplus = surplus - listed.sum(0) + values.state_value[0]
         drawn = behaviour.sample(1)[0][0].detach()
         apart = self.company(replace(now, actions=drawn))(now.actions)[0]
         return {

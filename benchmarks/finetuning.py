@@ -54,8 +54,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=Path("runs/finetuning"))
     parser.add_argument("--offline", type=int, default=3000, help="updates on the logs")
-    parser.add_argument("--online", type=int, default=2000, help="updates after the switch")
-    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--online", type=int, default=1000, help="updates after the switch")
+    parser.add_argument("--seeds", type=int, default=2)
     options = parser.parse_args()
     if not (options.out / "data").exists():
         mo.collect("spread", "medium", episodes=4000, out=options.out / "data")

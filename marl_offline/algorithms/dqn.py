@@ -6,7 +6,9 @@ With `mixer=qmix` this is QMIX (Rashid et al., 2018), with `vdn` it is VDN, and 
 independent Q-learning. Departures: a squared error, and targets that move by Polyak averaging.
 """
 
-from marl_offline.algorithms.base import Losses, Phase, Update
+from typing import ClassVar
+
+from marl_offline.algorithms.base import Losses, Phase, Source, Update
 from marl_offline.algorithms.parts.team_q import MixerConfig, TeamQ
 from marl_offline.data.batch import Batch
 from marl_offline.networks.recipes import Deployable
@@ -18,7 +20,7 @@ class DQN(TeamQ):
     Config = MixerConfig
     actions = ("discrete",)
     refusal = "It takes a maximum over each agent's actions. Use sac_n or a2c."
-    learns_from = "replay"
+    learns_from: ClassVar[Source] = "replay"
 
     def build(self) -> None:
         self.build_critic(self.configured("qmix"), acts=True)

@@ -138,7 +138,8 @@ class ICQ(Algorithm):
         policy, behaviour = heads[0], heads[-1]
         values, mixing = self.critic(now), self.mixer(now)
         with torch.no_grad():
-            teammates = self.coordination and self.coordination(now, policy.mode, behaviour)
+            coordination = self.coordination
+            teammates = coordination(now, policy.mode, behaviour) if coordination else None
             critique = Critique(values, mixing, behaviour.draws(config.samples), teammates)
             target = self.returns(batch)
             focus = (-config.early_focus * self.sampler.progress(batch)).exp()

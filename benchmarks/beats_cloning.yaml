@@ -1,6 +1,6 @@
-# Every algorithm with its defaults, but half the default steps, on mixed data of each action type.
+# Single-agent methods with their defaults, but 5,000 steps, on mixed data of each action type.
 # First run: python benchmarks/pendulum_data.py runs/pendulum
-title: Every algorithm against cloning
+title: Single-agent methods against cloning
 base: {steps: 5000}
 datasets:
   spread:
@@ -18,5 +18,5 @@ grid:
   algo: [bc, icq, abm, awac, awr, bail, bcq, bear, brac, coil, cql, edac, emaq, inac, iql, marwil,
          rebrac, sac_n, td3_bc]
 exclude:
-  - {algo: edac, data: spread}
+  - {algo: [edac, icq], data: spread}
 seeds: 3

@@ -25,4 +25,4 @@ exclude:  # each on the data that it is meant for; remove this to run all on bot
   - data: expert
     variant: [Adam, logged policy, logged target, no coordination, no layer norm, no centring,
               batch softmax, λ-returns, no cap]
-seeds: 1
+seeds: 3

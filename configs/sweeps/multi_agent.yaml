@@ -1,5 +1,5 @@
 # Default ICQ against the multi-agent baselines, on four qualities of data.
-# The baselines get ICQ's number of updates and its optimiser, which suits them better than Adam.
+# The baselines get ICQ's number of updates and its optimiser, which helped QMIX+BCQ and OMIGA.
 title: Teams on spread
 base: {env: spread, eval_episodes: 2000, steps: 6000, optimiser: muon, weight_decay: 0.1}
 reference: {random: -26.33, expert: -8.34}

@@ -76,8 +76,8 @@ class CriticConfig(AlgorithmConfig):
 
     discount: Discount = "auto"
     """γ. `auto` is 1 - 2.5/(longest episode), kept within 0.9 and 0.99."""
-    reward_scale: Positive | Literal["auto"] = "auto"
-    """A factor on rewards. `auto` divides them by their standard deviation."""
+    reward_scale: Positive | Literal["auto", "range"] = "auto"
+    """A factor on rewards. `auto` is 1/(their deviation), and `range` 1000/(the returns' range)."""
     centre_rewards: bool = True
     """Subtract the mean reward, if the data has no terminal step that a shift would distort."""
     critic: Literal["local", "state"] = "local"

@@ -109,7 +109,11 @@ class Scaling(nn.Module):
             self.state.set(*_mean_and_deviation(_sums(states)[:, 0]))
 
     def fit_rewards(
-        self, data: Dataset, team_reward: bool, scale: float | Literal["auto"], centre: bool
+        self,
+        data: Dataset,
+        team_reward: bool,
+        scale: float | Literal["auto", "range"],
+        centre: bool,
     ) -> None:
         """Rewards are centred only without terminal steps, where a shift changes no ranking."""
         ends: Array | np.bool_
@@ -120,9 +124,13 @@ class Scaling(nn.Module):
             rewards, counted, ends = data.rewards, data.acted(), data.terminals.any(0)
         sums = _sums((rewards[rows, :, None], counted[rows]) for rows in data.chunks())
         mean, deviation = _mean_and_deviation(sums[..., 0])
-        self.reward.set(
-            np.where(ends, 0, mean * centre), deviation if scale == "auto" else 1 / scale
-        )
+        if scale == "range":
+            returns = data.returns[:, None] if team_reward else data.agent_returns
+            spread = np.ptp(returns, axis=0)
+            deviation = np.where(spread > 0, spread / 1000, deviation)
+        elif scale != "auto":
+            deviation = np.array(1 / scale)
+        self.reward.set(np.where(ends, 0, mean * centre), deviation)
 
 
 def _sums(chunks: Iterable[tuple[Array, Array]]) -> Array:

@@ -1,0 +1,25 @@
+# OG-MARL's settings for its MaMuJoCo datasets. NOT RUN HERE: no figure in the docs comes from it.
+# Differences: windows stay within an episode, and actors follow the first critic.
+title: OG-MARL on MaMuJoCo
+base:
+  {steps: 200000, batch_size: 32, window: 20, burn_in: 0, hidden: [64], recurrent: true,
+   learning_rate: 3.0e-4, schedule: constant, standardise: false, eval_episodes: 32,
+   env: "pettingzoo:gymnasium_robotics.mamujoco_v1", env_args: {scenario: Hopper, agent_conf: 3x1}}
+datasets:
+  3hopper: {path: "og-marl:gymnasium_mamujoco/3hopper"}  # add /QUALITY to choose among several
+variants:
+  BC: {algo: bc}
+  IDDPG+BC:
+    <<: &critics
+      {critic: state, critic_recurrent: false, critic_learning_rate: 1.0e-3, discount: 0.99,
+       target_rate: 0.005, target_every: 1, reward_scale: 1, centre_rewards: false,
+       critic_layer_norm: false}
+    algo: td3_bc
+    critic_hidden: [128, 128]
+    alpha: 2.5
+    noise_clip: 0
+    actor_every: 1
+  MADDPG+CQL:
+    {<<: *critics, algo: maddpg_cql, critic_hidden: [256, 256], penalty: 5, samples: 10,
+     proposal_noise: 0.2}
+seeds: 10

@@ -5,16 +5,19 @@ The best policy within a KL bound of the behaviour μ is π* = μ ρ, where
     ρ(s, a) = exp(Q(s, a) / α) / Z(s),      Z(s) = E_μ exp(Q(s, ·) / α)
 
 so both losses need only what μ does, weighted by ρ. The team's value mixes per-agent values,
-Q_tot = Σ w_i(s) Q_i + b(s), which factors ρ into one weight for each agent:
+Q_tot = Σ w_i(s) Q_i + b(s), which factors ρ into ρ_i = exp(w_i Q_i / α) / Z_i. The paper's losses
+are on logged actions:
 
     δ_t = r_t + γ ρ Q'_tot(t + 1) - Q'_tot(t)
     L_Q = (Q_tot(t) - Q'_tot(t) - Σ_k (γλ)^k δ_{t+k})²
-    L_π = -Σ_i ρ_i log π_i(a_i | h_i),      ρ_i = exp(w_i Q_i / α) / Z_i
+    L_π = -Σ_i ρ_i log π_i(a_i | h_i)
+
+By default λ is 0, and a clone of μ averages over the actions that might have been logged:
+
+    L_Q = (Q_tot(t) - r_t - γ (Σ_i w'_i Σ_a μ_i(a) ρ_i(a) Q'_i(a) + b'))²
+    L_π = -Σ_i Σ_a μ_i(a) ρ_i(a) log π_i(a | h_i)
 
 Each departure from the paper has a switch in `ICQConfig`.
-
-A time-out has no logged next action. A target on logged actions then bootstraps from a state
-value, which is fitted to the ρ-weighted Q of logged actions.
 """
 
 import math
@@ -40,6 +43,8 @@ from marl_offline.settings import Count, Fraction, Positive
 
 DEVIATION_RATE = 0.02  # how fast the temperatures' unit follows the batches
 LEAST_DEVIATION = 0.6  # of scaled reward; a critic errs more on rare actions than its fit shows
+FINITE = 1e20  # what bounds ρ without `max_weight`
+LOGGED, DRAWN = 0, slice(1, None)  # the rows of an `Appraisal.table`
 
 
 class ICQConfig(MixingConfig):
@@ -68,7 +73,7 @@ class ICQConfig(MixingConfig):
     early_focus: Decay = 3.5
     """A step counts exp(-this × its time / the longest episode) in the policy's loss."""
     max_weight: Positive | None = 100.0
-    """The cap on exp(advantage / α)."""
+    """The cap on exp(advantage / α), and on ρ."""
     as_released: bool = False
     """Follow the authors' code: its λ-return, w_i outside the exponent, and no b(s)."""
     samples: Count = 4
@@ -81,21 +86,21 @@ class ICQConfig(MixingConfig):
 
 
 @dataclass(frozen=True)
-class Critique:
+class Appraisal:
     """A critic's view of some steps. `draws` are of μ, or of π under the batch softmax."""
 
-    values: ActionValues
-    mixing: Mixing
+    values: ActionValues  # Q_i
+    mixing: Mixing  # Q_tot from Q_i; its `credit` is w_i
     draws: Draws
     teammates: Teammates | None = None
 
     def table(self, values: ActionValues) -> Tensor:
-        """`values` of the logged action, and then of each draw."""
+        """`values` in rows: the LOGGED action, and then the DRAWN ones."""
         return torch.cat([values(self.values.steps.actions), values(self.draws.actions)[0]])
 
     def advantages(self, values: ActionValues) -> Tensor:
         table = self.table(values)
-        return table - self.draws.mean(table[1:])
+        return table - self.draws.mean(table[DRAWN])
 
 
 class ICQ(Algorithm):
@@ -103,17 +108,18 @@ class ICQ(Algorithm):
     Config = ICQConfig
     actions = ("discrete", "continuous", "multi_discrete")
 
-    deviation: Tensor
+    deviation: Tensor  # the temperatures' unit, which stays 1 unless they are relative
 
     def build(self) -> None:
         config, layout = self.config, self.layout
         self.by_batch = config.normaliser == "batch"
-        self.expects = config.expected_target and not self.by_batch
+        self.expects_target = config.expected_target and not self.by_batch
+        self.expects_policy = config.expected_policy and not self.by_batch and layout.discrete
         mixer = config.mixer_for(layout.agents, "linear")
         self.mixed = mixer != "none"
 
         self.actor = Actor(layout, config.shape(), heads=1 if self.by_batch else 2)  # π, then μ
-        self.critic = Critic(layout, config.critic_shape(), with_value=not self.expects)
+        self.critic = Critic(layout, config.critic_shape(), with_value=not self.expects_target)
         widths = (config.mixer_hidden, config.mixer_width)
         self.mixer = make_mixer(mixer, layout, *widths, bias=not config.as_released)
         self.target_critic = self.target_of(self.critic)
@@ -133,119 +139,134 @@ class ICQ(Algorithm):
         return [Phase([Update(self.losses, rates)])]
 
     def losses(self, batch: Batch) -> Losses:
-        config, now = self.config, batch.now
+        config, now, coordination = self.config, batch.now, self.coordination
         heads = self.actor.distributions(now)
-        policy, behaviour = heads[0], heads[-1]
+        policy, behaviour = heads[0], heads[-1]  # one and the same under the batch softmax
         values, mixing = self.critic(now), self.mixer(now)
         with torch.no_grad():
-            coordination = self.coordination
             teammates = coordination(now, policy.mode, behaviour) if coordination else None
-            critique = Critique(values, mixing, behaviour.draws(config.samples), teammates)
-            target = self.returns(batch)
-            focus = (-config.early_focus * self.sampler.progress(batch)).exp()
-            focus = focus / agent_mean(focus, batch.valid).clamp(min=1e-10)
+            appraisal = Appraisal(values, mixing, behaviour.draws(config.samples), teammates)
+            target = self.critic_target(batch)
 
         team_value = mixing(values.logged[0])
-        losses = self.policy_losses(batch, policy, critique, focus)
+        losses = self.policy_losses(batch, policy, behaviour, appraisal)
         losses["critic_loss"] = masked_mean((team_value - target).square(), batch.has_target)
         losses["q"] = masked_mean(team_value, batch.valid)
-        if not self.by_batch:
-            losses["behaviour_loss"] = cloning_loss(behaviour, batch, focus)
-        if self.coordination is not None:
-            losses |= self.coordination.losses(batch, target - team_value, behaviour)
-        if values.state_value is not None:
-            errors = (values.state_value[0] - values.logged[0].detach()).square()
-            rho = self.team_weights(batch, replace(critique, teammates=None)).detach()
-            losses["value_loss"] = masked_mean(rho * errors, batch.valid)
+        if coordination:
+            losses |= coordination.losses(batch, target - team_value, behaviour)
+        if not self.expects_target:
+            losses["value_loss"] = self.time_out_loss(batch, appraisal)
         if config.relative_temperature:
-            losses["deviation"] = self.follow_deviation(batch, critique, target)
+            losses["deviation"] = self.follow_deviation(batch, appraisal, target)
         return losses
 
-    def policy_losses(
-        self, batch: Batch, policy: Distribution, critique: Critique, focus: Tensor
-    ) -> Losses:
-        """Regression on μ's actions, weighted by ρ_i."""
-        config, draws = self.config, critique.draws
-        lists_actions = config.expected_policy and self.layout.discrete and not self.by_batch
-        with torch.no_grad():
-            weights = self.weights(critique, config.temperature)
-            focus = focus * critique.mixing.credit if config.as_released else focus
-            shares = self.tilted(critique, config.temperature) if lists_actions else None
-        if shares is None:
-            loss = cloning_loss(policy, batch, weights * focus)
-        else:
-            log_probs = (shares * policy.log_prob(draws.actions)).sum(0)
-            loss = -masked_mean(focus * log_probs, batch.valid)
-        return {"actor_loss": loss, "effective_share": effective_share(weights, batch.valid).mean()}
+    # The implicit constraint
 
-    def returns(self, batch: Batch) -> Tensor:
-        """The critic's target, from the target networks."""
-        config, ahead = self.config, batch.next
-        values, mixing = self.target_critic(ahead), self.target_mixer(ahead)
-        draws = self.actor.distributions(ahead)[-1].draws(config.samples)
-        critique, taken = Critique(values, mixing, draws), mixing(values.logged[0])
-        if values.state_value is None:
-            shares = self.tilted(critique, config.target_temperature)
-            value = mixing((shares * values(draws.actions)[0]).sum(0))
-        else:
-            acted = batch.anyone(ahead.acted) if self.mixed else ahead.acted
-            weighted = self.team_weights(batch, critique) * taken
-            value = torch.where(acted > 0, weighted, mixing(values.state_value[0]))
-        if not config.trace:
-            return batch.target(value)
-        value, taken = batch.stand_in(value, ahead.present), batch.stand_in(taken, ahead.acted)
-        followed = value if config.as_released else taken
-        return traced_return(
-            batch.reward, batch.discount, value, followed, config.trace * batch.goes_on
-        )
-
-    def exponents(self, critique: Critique, temperature: float) -> Tensor:
-        """`w_i (Q_i - E Q_i) / α` of the logged action, then of each draw. Z cancels the offset."""
+    def exponents(self, appraisal: Appraisal, temperature: float) -> Tensor:
+        """A table of `w_i (Q_i - E Q_i) / α`. Z cancels the offset."""
         config, alpha = self.config, temperature * self.deviation
         cap = math.log(config.max_weight or math.inf)
-        exponents = critique.advantages(critique.values) / alpha
-        if not config.as_released:
-            exponents = exponents * critique.mixing.credit
-        if (teammates := critique.teammates) is None:
+        exponents = appraisal.advantages(appraisal.values) / alpha
+        if not config.as_released:  # the authors' code has w_i in the policy's loss instead
+            exponents = exponents * appraisal.mixing.credit
+        if (teammates := appraisal.teammates) is None:
             return exponents.clamp(max=cap)
         surplus, kept = adjustments(
-            critique.advantages(teammates.surplus) / alpha,
-            critique.table(teammates.company),
-            critique.draws.log_shares,
+            appraisal.advantages(teammates.surplus) / alpha,
+            appraisal.table(teammates.company),
+            appraisal.draws.log_shares,
             teammates.log_chance,
         )
         return exclude((exponents + surplus).clamp(max=cap), kept)
 
-    def tilted(self, critique: Critique, temperature: float) -> Tensor:
-        """μ ρ_i of each draw."""
-        return (critique.draws.log_shares + self.exponents(critique, temperature)[1:]).softmax(0)
-
-    def weights(self, critique: Critique, temperature: float) -> Tensor:
+    def rho(self, appraisal: Appraisal, temperature: float) -> Tensor:
         """ρ_i of each agent's logged action."""
-        exponents, acted = self.exponents(critique, temperature), critique.values.steps.acted
+        exponents, acted = self.exponents(appraisal, temperature), appraisal.values.steps.acted
         if self.by_batch:
-            return batch_softmax(exponents[0], acted)
-        log_weights = exponents[0] - log_partition(exponents[1:], critique.draws.log_shares)
-        return capped_exp(log_weights * acted, self.config.max_weight or 1e20)
+            return batch_softmax(exponents[LOGGED], acted)
+        log_z = log_partition(exponents[DRAWN], appraisal.draws.log_shares)
+        return capped_exp((exponents[LOGGED] - log_z) * acted, self.config.max_weight or FINITE)
 
-    def team_weights(self, batch: Batch, critique: Critique) -> Tensor:
+    def team_rho(self, batch: Batch, appraisal: Appraisal) -> Tensor:
         """ρ of the logged joint action, at the target's temperature."""
-        values, temperature = critique.values, self.config.target_temperature
+        values, temperature = appraisal.values, self.config.target_temperature
         if self.by_batch:
             acted = batch.anyone(values.steps.acted) if self.mixed else values.steps.acted
-            scores = critique.mixing(values.logged[0]) / (temperature * self.deviation)
+            scores = appraisal.mixing(values.logged[0]) / (temperature * self.deviation)
             return batch_softmax(scores, acted)
-        weights = self.weights(critique, temperature)
-        return weights.prod(-1, keepdim=True) if self.mixed else weights
+        rho = self.rho(appraisal, temperature)
+        return rho.prod(-1, keepdim=True) if self.mixed else rho
+
+    def improved(self, appraisal: Appraisal, temperature: float) -> Tensor:
+        """π* = μ ρ_i of each draw."""
+        exponents = self.exponents(appraisal, temperature)
+        return (appraisal.draws.log_shares + exponents[DRAWN]).softmax(0)
+
+    # Policy evaluation
+
+    def critic_target(self, batch: Batch) -> Tensor:
+        """`r + γ ρ Q'_tot(t + 1)` or its λ-return, from the target networks."""
+        config, ahead = self.config, batch.next
+        values, mixing = self.target_critic(ahead), self.target_mixer(ahead)
+        draws = self.actor.distributions(ahead)[-1].draws(config.samples)
+        appraisal, taken = Appraisal(values, mixing, draws), mixing(values.logged[0])
+        if self.expects_target:
+            improved = self.improved(appraisal, config.target_temperature)
+            value = mixing((improved * values(draws.actions)[0]).sum(0))
+        else:
+            assert values.state_value is not None
+            acted = batch.anyone(ahead.acted) if self.mixed else ahead.acted
+            weighted = self.team_rho(batch, appraisal) * taken
+            value = torch.where(acted > 0, weighted, mixing(values.state_value[0]))
+        if not config.trace:
+            return batch.target(value)
+        value, taken = batch.stand_in(value, ahead.present), batch.stand_in(taken, ahead.acted)
+        followed = value if config.as_released else taken  # the authors' code has ρ in δ's Q'(t)
+        return traced_return(
+            batch.reward, batch.discount, value, followed, config.trace * batch.goes_on
+        )
+
+    def time_out_loss(self, batch: Batch, appraisal: Appraisal) -> Tensor:
+        """A time-out has no logged next action, so a state value, `E ρ Q_i`, stands in for it."""
+        values = appraisal.values
+        assert values.state_value is not None
+        errors = (values.state_value[0] - values.logged[0].detach()).square()
+        rho = self.team_rho(batch, replace(appraisal, teammates=None)).detach()
+        return masked_mean(rho * errors, batch.valid)
+
+    # Policy improvement
+
+    def policy_losses(
+        self, batch: Batch, policy: Distribution, behaviour: Distribution, appraisal: Appraisal
+    ) -> Losses:
+        """π regresses on μ's actions, weighted by ρ_i, and μ on the logged ones."""
+        config = self.config
+        with torch.no_grad():
+            earliness = (-config.early_focus * self.sampler.progress(batch)).exp()
+            earliness = earliness / agent_mean(earliness, batch.valid).clamp(min=1e-10)
+            weights = earliness * appraisal.mixing.credit if config.as_released else earliness
+            rho = self.rho(appraisal, config.temperature)
+        if self.expects_policy:
+            with torch.no_grad():
+                improved = self.improved(appraisal, config.temperature)
+            log_probs = (improved * policy.log_prob(appraisal.draws.actions)).sum(0)
+            losses = {"actor_loss": -masked_mean(weights * log_probs, batch.valid)}
+        else:
+            losses = {"actor_loss": cloning_loss(policy, batch, rho * weights)}
+        if not self.by_batch:
+            losses["behaviour_loss"] = cloning_loss(behaviour, batch, earliness)
+        return losses | {"effective_share": effective_share(rho, batch.valid).mean()}
+
+    # The temperatures' unit
 
     @torch.no_grad()
-    def follow_deviation(self, batch: Batch, critique: Critique, target: Tensor) -> Tensor:
+    def follow_deviation(self, batch: Batch, appraisal: Appraisal, target: Tensor) -> Tensor:
         """Track the size of `target - V(s)`: the actions' effect, and the critic's error.
 
         A noisy critic then moves the policy less, and a team's KL bound does not grow with it.
         """
-        draws, known = critique.draws, batch.has_target
-        state_value = critique.mixing(draws.mean(critique.values(draws.actions)[0]))
+        draws, known = appraisal.draws, batch.has_target
+        state_value = appraisal.mixing(draws.mean(appraisal.values(draws.actions)[0]))
         size = agent_mean((target - state_value).square(), known).sqrt().clamp(min=LEAST_DEVIATION)
         self.deviation.lerp_(size, DEVIATION_RATE * known.amax((0, 1)))
         return self.deviation.mean()

@@ -89,17 +89,17 @@ def test_a_small_temperature_finds_the_best_value_inside_the_data(options):
 
 def test_a_huge_value_of_an_unlogged_action_hardly_moves_the_default_target():
     icq = trained("icq", TREE, discount=0.9, steps=600, hidden=[64, 64, 64], learning_rate=4e-3)
-    before = icq.returns(whole(icq))
+    before = icq.critic_target(whole(icq))
     icq.target_critic.network.mlp.layers[-1].bias[..., 2] += 30
-    torch.testing.assert_close(icq.returns(whole(icq)), before, rtol=0, atol=0.3)
+    torch.testing.assert_close(icq.critic_target(whole(icq)), before, rtol=0, atol=0.3)
 
 
 @pytest.mark.parametrize("trace", [0, 0.8])
 def test_with_batch_softmax_an_unlogged_action_changes_no_target(trace):
     icq = learner_for("icq", TREE, normaliser="batch", trace=trace).algorithm
-    before = icq.returns(whole(icq))
+    before = icq.critic_target(whole(icq))
     icq.target_critic.network.mlp.layers[-1].bias[..., 2] += 1000
-    assert torch.equal(icq.returns(whole(icq)), before)
+    assert torch.equal(icq.critic_target(whole(icq)), before)
 
 
 @pytest.mark.parametrize("as_released", [False, True])

@@ -1,4 +1,10 @@
-"""What per-agent values and per-agent clones both miss: how an action suits the teammates'."""
+"""What per-agent values and per-agent clones both miss: how an action suits the teammates'.
+
+With a_-i the choices of the teammates' policies, and only where the data holds those choices,
+
+    ICQ's exponent of a_i gains  shrink(surplus(a_i, a_-i) / α)
+    ρ_i(a_i) = 0  if  μ(a_-i | a_i) < LEAST_COMPANY μ(a_-i)
+"""
 
 import math
 from dataclasses import dataclass, replace
@@ -15,8 +21,9 @@ from marl_offline.networks.critics import ActionValues
 from marl_offline.networks.joint_critic import JointCritic
 from marl_offline.networks.layout import Layout, Shape
 
-DOUBT = 0.25  # in units of the temperature
+DOUBT = 0.25  # temperatures taken off a surplus, so that a needless agent still does what helps
 LEAST_CHANCE = 0.01
+LEAST_FAMILIARITY = 0.5  # below it, the teammates' choices do not go with each other in the data
 LEAST_COMPANY = 0.2  # milder links between actions mostly show which behaviour was playing
 MOST_COMPANY = 100  # nothing bounds the estimate for an action that is never logged
 
@@ -27,22 +34,7 @@ class Teammates:
 
     surplus: ActionValues
     company: ActionValues
-    log_chance: Tensor  # log Π μ_j of those choices
-
-
-def adjustments(
-    surplus: Tensor, company: Tensor, log_shares: Tensor, log_chance: Tensor
-) -> tuple[Tensor, Tensor]:
-    """What to add to the exponents of the logged action and each draw, and which to keep.
-
-    Both are in-sample: nothing changes if the data hardly holds the teammates' choices. The
-    surplus shrinks, so that an agent whom the others make needless still does what helps.
-    """
-    company = company.clamp(max=math.log(MOST_COMPANY))
-    familiarity = log_partition(company[1:], log_shares)  # log μ(a_-i) / Π μ_j(a_j)
-    known = (familiarity > math.log(0.5)) & (log_chance + familiarity > math.log(LEAST_CHANCE))
-    rare = company - familiarity < math.log(LEAST_COMPANY)
-    return F.softshrink(surplus, DOUBT) * known, ~(known & rare)
+    log_chance: Tensor  # log Π μ_j of those choices, over the teammates j
 
 
 class Coordination(nn.Module):
@@ -63,11 +55,11 @@ class Coordination(nn.Module):
         return Teammates(self.surplus(facing), self.company(facing), log_chance)
 
     def losses(self, batch: Batch, td_errors: Tensor, behaviour: Distribution) -> Losses:
-        """`company` is the logit that tells logged teammates from independently drawn ones."""
+        """`company` is a logistic classifier of logged teammates against independent draws."""
         now = batch.now
         values, company = self.surplus(now), self.company(now)
         surplus, together = values.logged[0], company.logged[0]
-        if values.state_value is not None:  # else an unlogged action would miss what all share
+        if values.state_value is not None:  # a duelling head, so unlogged actions get V(a_-i) too
             draws = behaviour.draws()
             listed = values(draws.actions)[0] * draws.log_shares.detach().exp()
             surplus = surplus - listed.sum(0) + values.state_value[0]
@@ -77,3 +69,15 @@ class Coordination(nn.Module):
             "surplus_loss": masked_mean((surplus - td_errors.detach()).square(), batch.has_target),
             "company_loss": masked_mean(F.softplus(-together) + F.softplus(apart), batch.valid),
         }
+
+
+def adjustments(
+    surplus: Tensor, company: Tensor, log_shares: Tensor, log_chance: Tensor
+) -> tuple[Tensor, Tensor]:
+    """What to add to the exponents of the logged action and each draw, and which to keep."""
+    company = company.clamp(max=math.log(MOST_COMPANY))
+    familiarity = log_partition(company[1:], log_shares)  # log μ(a_-i) / Π μ_j(a_j), by the draws
+    log_together = log_chance + familiarity  # log μ(a_-i)
+    known = (familiarity > math.log(LEAST_FAMILIARITY)) & (log_together > math.log(LEAST_CHANCE))
+    rare = company - familiarity < math.log(LEAST_COMPANY)
+    return F.softshrink(surplus, DOUBT) * known, ~(known & rare)

@@ -50,7 +50,7 @@ class ParallelTask(ParallelEnv):
         return result
 
     def state(self) -> np.ndarray:
-        return self.frame.get("state", self.frame["observations"])[0].ravel()
+        return self.frame["observations"][0].ravel()
 
     def render(self) -> np.ndarray | None:
         return self.task.render() if self.render_mode else None

@@ -10,16 +10,15 @@ actions are squashed by tanh, so that a stored action has the density that it wa
 
 from typing import Literal
 
-import torch
 from torch import Tensor
 
 from marl_offline.algorithms.base import Algorithm, Losses, Phase, Update
 from marl_offline.algorithms.config import CriticConfig, Size
 from marl_offline.algorithms.parts.cloning import cloning_loss
+from marl_offline.algorithms.parts.q_learning import window_returns
 from marl_offline.data.batch import Batch
 from marl_offline.maths.distributions import Distribution, Factored
 from marl_offline.maths.masked import agent_mean, masked_mean
-from marl_offline.maths.returns import traced_return
 from marl_offline.networks.actors import Actor
 from marl_offline.networks.critics import Value
 from marl_offline.settings import Count, Fraction, NonNegative, Positive
@@ -60,10 +59,7 @@ class A2C(Algorithm):
 
     def losses(self, batch: Batch) -> Losses:
         mask, values, policy = batch.has_target, self.value(batch.both)[0], self.actor(batch.now)
-        with torch.no_grad():
-            ahead = batch.stand_in(values[:, 1:], batch.next.present)
-            trace = self.config.trace * batch.goes_on
-            returns = traced_return(batch.reward, batch.discount, ahead, ahead, trace)
+        returns = window_returns(batch, values[:, 1:].detach(), self.config.trace)
         advantage = returns - values[:, :-1]
         centred = (advantage - agent_mean(advantage, mask)).detach() * mask
         weights = centred / (agent_mean(centred.square(), mask).sqrt() + 1e-5)

@@ -17,12 +17,11 @@ from marl_offline.algorithms.base import Algorithm, Losses, Phase, Update
 from marl_offline.algorithms.config import ReturnsConfig, Size
 from marl_offline.algorithms.parts.cloning import cloning_loss
 from marl_offline.algorithms.parts.multiplier import Multiplier
-from marl_offline.algorithms.parts.q_learning import QLearning
+from marl_offline.algorithms.parts.q_learning import QLearning, window_returns
 from marl_offline.data.batch import Batch
 from marl_offline.maths.distributions import Distribution, Gaussian
 from marl_offline.maths.divergences import gaussian_kl_parts, kl
 from marl_offline.maths.masked import masked_mean
-from marl_offline.maths.returns import traced_return
 from marl_offline.maths.weights import log_partition
 from marl_offline.networks.actors import Actor
 from marl_offline.networks.critics import ActionValues
@@ -52,10 +51,8 @@ class ABM(Algorithm):
 
     def build(self) -> None:
         self.actor, self.prior = (Actor(self.layout, self.config.shape()) for _ in range(2))
-        self.target_actor, self.target_prior = (
-            self.target_of(self.actor),
-            self.target_of(self.prior),
-        )
+        self.target_actor = self.target_of(self.actor)
+        self.target_prior = self.target_of(self.prior)
         self.q = QLearning(self, ensemble=1)
         self.eta, self.mean_trust, self.std_trust = (Multiplier(self.layout) for _ in range(3))
 
@@ -63,26 +60,20 @@ class ABM(Algorithm):
         return self.actor if self.config.budget else self.prior
 
     def phases(self) -> list[Phase]:
-        config = self.config
+        config, rate = self.config, self.config.learning_rate
         multipliers: list[nn.Module] = [self.eta, self.mean_trust, self.std_trust]
-        rates = {self.actor: config.learning_rate} | dict.fromkeys(
-            multipliers, config.multiplier_rate
-        )
-        first = Update(
-            self.critic_and_prior_losses, {self.prior: config.learning_rate} | self.q.rates
-        )
-        return [Phase([first, Update(self.actor_losses, rates)] if config.budget else [first])]
+        dual_rates = dict.fromkeys(multipliers, config.multiplier_rate)
+        fit = Update(self.critic_and_prior_losses, {self.prior: rate} | self.q.rates)
+        improve = Update(self.actor_losses, {self.actor: rate} | dual_rates)
+        return [Phase([fit, improve] if config.budget else [fit])]
 
     def critic_and_prior_losses(self, batch: Batch) -> Losses:
         config = self.config
         target_policy = self.target_actor if config.budget else self.target_prior
         with torch.no_grad():
-            value = self.q.target(batch.both).expected(
-                target_policy(batch.both).draws(config.samples)
-            )
-            ahead = batch.stand_in(value[:, 1:], batch.next.present)
-            returns = traced_return(batch.reward, batch.discount, ahead, ahead, batch.goes_on)
-            better = (returns >= value[:, :-1]) * batch.has_target
+            draws = target_policy(batch.both).draws(config.samples)
+            value = self.q.target(batch.both).expected(draws)
+            better = (window_returns(batch, value[:, 1:], 1) >= value[:, :-1]) * batch.has_target
             next_policy = target_policy(batch.next)
         losses = self.q.losses(batch, self.q.online(batch.now), value[:, 1:], None, next_policy)
         weights = better if config.prior == "abm" else None
@@ -112,7 +103,6 @@ class ABM(Algorithm):
         trust = self.config.trust
         if isinstance(before, Gaussian) and isinstance(policy, Gaussian):
             of_mean, of_std = gaussian_kl_parts(before, policy)
-            return self.mean_trust.penalty(of_mean - trust) + self.std_trust.penalty(
-                of_std - trust / 100
-            )
+            penalty = self.mean_trust.penalty(of_mean - trust)
+            return penalty + self.std_trust.penalty(of_std - trust / 100)
         return self.mean_trust.penalty(kl(before, policy) - trust)

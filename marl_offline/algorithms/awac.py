@@ -38,9 +38,8 @@ class AWAC(Algorithm):
         self.q = QLearning(self, ensemble=2)
 
     def phases(self) -> list[Phase]:
-        return [
-            Phase([Update(self.losses, {self.actor: self.config.learning_rate} | self.q.rates)])
-        ]
+        rates = {self.actor: self.config.learning_rate} | self.q.rates
+        return [Phase([Update(self.losses, rates)])]
 
     def losses(self, batch: Batch) -> Losses:
         config = self.config

@@ -77,6 +77,5 @@ class AWR(Algorithm):
         return {"value_loss": 0.5 * masked_mean(errors.square(), batch.has_target)}
 
     def actor_losses(self, batch: Batch) -> Losses:
-        return {
-            "actor_loss": cloning_loss(self.actor(batch.now), batch, batch.lookup(self.weights))
-        }
+        weights = batch.lookup(self.weights)
+        return {"actor_loss": cloning_loss(self.actor(batch.now), batch, weights)}

@@ -60,9 +60,8 @@ def with_borrowed_tail(returns: Tensor, distances: Tensor, discount: float) -> T
     improves = nearest_yet < nearest_yet.roll(1, 1)
     k = (t * improves).cummax(1).values[:, (length - t[:, 0]).clamp(max=length - 1)]
     padded = torch.cat([returns, torch.zeros_like(returns[:, :1])], 1)
-    tail = discount ** (length - t) * padded.gather(1, k) - discount**length * padded.gather(
-        1, k + t
-    )
+    from_k, from_k_plus_t = padded.gather(1, k), padded.gather(1, k + t)
+    tail = discount ** (length - t) * from_k - discount**length * from_k_plus_t
     return returns + tail * (t > 0)
 
 
@@ -158,20 +157,17 @@ class BAIL(Algorithm):
 
     def envelope_losses(self, batch: Batch) -> Losses:
         errors = self._envelope_error(self.bound(batch), batch.lookup(self.returns))
-        size = torch.stack(
-            [w.square().sum() / w.shape[1] for w in self.envelope.parameters()]
-        ).sum()
+        sizes = [w.square().sum() / w.shape[1] for w in self.envelope.parameters()]
         return {
             "envelope_loss": masked_mean(errors, batch.valid * batch.lookup(self.fitted)),
-            "decay_loss": 0.5 * self.config.decay * size,
+            "decay_loss": 0.5 * self.config.decay * torch.stack(sizes).sum(),
         }
 
     def validate(self) -> None:
         """Keep each agent's best envelope, until `PATIENCE` rounds in a row bring no better."""
         values, valid = self.sampler.scan(lambda b: torch.stack([self.bound(b), b.valid]))
-        loss = agent_mean(
-            self._envelope_error(values, self.returns)[None], (valid * (1 - self.fitted))[None]
-        )
+        errors, held_out = self._envelope_error(values, self.returns), valid * (1 - self.fitted)
+        loss = agent_mean(errors[None], held_out[None])
         better = (loss <= self.best_loss) & (self.stale_rounds < PATIENCE)
         self.best_envelope.copy_(torch.where(better, values, self.best_envelope))
         self.best_loss.copy_(torch.where(better, loss, self.best_loss))

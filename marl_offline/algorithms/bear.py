@@ -57,18 +57,15 @@ class BEAR(Algorithm):
         config, layout = self.config, self.layout
         self.actor = Actor(layout, config.shape(), squashed=True)
         self.q = QLearning(self, ensemble=2, acts=not layout.discrete)
-        self.behaviour = (Actor if layout.discrete else VAE)(
-            layout, config.shape(config.vae_hidden)
-        )
+        shape = config.shape(config.vae_hidden)
+        self.behaviour = Actor(layout, shape) if layout.discrete else VAE(layout, shape)
         self.multiplier = Multiplier(layout, limits=(-5.0, 10.0))
 
     def deployed(self) -> Deployable:
         if self.layout.discrete:
             return self.actor
-        config = self.config
-        return BestProposal(
-            self.layout, self.q.local, self.actor, config.candidates, config.pessimism
-        )
+        count, pessimism = self.config.candidates, self.config.pessimism
+        return BestProposal(self.layout, self.q.local, self.actor, count, pessimism)
 
     def phases(self) -> list[Phase]:
         rate, warm_up = self.config.learning_rate, self.config.warm_up
@@ -99,22 +96,15 @@ class BEAR(Algorithm):
         policy, bandwidth = self.actor(now), 2 * config.sigma
         if isinstance(self.behaviour, VAE):
             with torch.no_grad():
-                logged = self.behaviour.before_tanh(
-                    now, self.behaviour.noise(now, config.mmd_samples)
-                )
+                noise = self.behaviour.noise(now, config.mmd_samples)
+                logged = self.behaviour.before_tanh(now, noise)
             own = policy.raw_sample(config.mmd_samples) * now.legal
             squared = squared_mmd(logged, own, config.kernel, bandwidth)
             draws = Draws.single(own[0].tanh())
         else:
-            squared, draws = (
-                one_hot_squared_mmd(policy, self.behaviour(now), bandwidth),
-                policy.draws(),
-            )
+            squared = one_hot_squared_mmd(policy, self.behaviour(now), bandwidth)
+            draws = policy.draws()
         mmd = (squared.clamp(min=0) + 1e-6).sqrt()
         value = value_weight * self.q.online(now).expected(draws)
-        return {
-            "actor_loss": masked_mean(
-                self.multiplier.penalty(mmd - config.budget) - value, batch.valid
-            ),
-            "mmd": masked_mean(mmd, batch.valid),
-        }
+        cost = self.multiplier.penalty(mmd - config.budget) - value
+        return {"actor_loss": masked_mean(cost, batch.valid), "mmd": masked_mean(mmd, batch.valid)}

@@ -13,7 +13,7 @@ before it, and the continuous form has no target noise and one critic step for e
 import torch
 from torch import Tensor
 
-from marl_offline.algorithms.base import Losses, Phase, Update
+from marl_offline.algorithms.base import Losses, Phase
 from marl_offline.algorithms.parts.cloning import cloning_loss
 from marl_offline.algorithms.parts.conservative import legal_table, penalty_losses
 from marl_offline.algorithms.parts.conservative_ddpg import ConservativeDDPG, ConservativeDDPGConfig
@@ -59,10 +59,7 @@ class CFCQL(ConservativeDDPG):
     def phases(self) -> list[Phase]:
         if not self.layout.discrete:
             return super().phases()
-        rates = self.critic_rates
-        if self.behaviour is not None:
-            rates[self.behaviour] = self.config.learning_rate
-        return [Phase([Update(self.discrete_losses, rates)])]
+        return self.one_update(self.discrete_losses, self.behaviour)
 
     def discrete_losses(self, batch: Batch) -> Losses:
         values = self.alone(batch.now)

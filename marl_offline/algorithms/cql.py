@@ -140,6 +140,5 @@ class CQL(Algorithm):
             value = policy.log_prob(batch.now.actions) - self.temperature() * draws.log_probs[0]
         else:
             value = self.q.online(batch.now).expected(draws, self.temperature())
-        return {"actor_loss": -masked_mean(value, batch.valid)} | self.temperature.losses(
-            batch, draws
-        )
+        loss = -masked_mean(value, batch.valid)
+        return {"actor_loss": loss} | self.temperature.losses(batch, draws)

@@ -75,9 +75,8 @@ class EMaQ(Algorithm):
                 next_value = (shares * table).sum(0)
                 next_policy = Categorical(shares.clamp(min=1e-30).log().movedim(0, -1), ahead.legal)
             else:
-                proposals = self.behaviour.propose(
-                    ahead, self.behaviour.noise(ahead, config.samples)
-                )
+                noise = self.behaviour.noise(ahead, config.samples)
+                proposals = self.behaviour.propose(ahead, noise)
                 next_value = min_max_mix(next_values(proposals), config.pessimism).amax(0)
         values = self.q.online(batch.now)
         losses = self.q.losses(batch, values, next_value, next_values, next_policy)

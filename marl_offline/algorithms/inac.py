@@ -40,11 +40,9 @@ class InAC(Algorithm):
         self.value = Value(self.layout, self.config.critic_shape())
 
     def phases(self) -> list[Phase]:
-        config = self.config
-        rates = dict.fromkeys((self.actor, self.behaviour), config.learning_rate)
-        return [
-            Phase([Update(self.losses, {**rates, self.value: config.critic_rate, **self.q.rates})])
-        ]
+        rate = self.config.learning_rate
+        rates = {self.actor: rate, self.behaviour: rate, self.value: self.config.critic_rate}
+        return [Phase([Update(self.losses, rates | self.q.rates)])]
 
     def losses(self, batch: Batch) -> Losses:
         now, temperature = batch.now, self.config.temperature

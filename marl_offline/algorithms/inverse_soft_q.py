@@ -15,7 +15,7 @@ from torch import Tensor
 
 from marl_offline.algorithms.base import Algorithm, Losses, Phase, Update
 from marl_offline.algorithms.config import CriticConfig
-from marl_offline.algorithms.parts.conservative import uniform_actions
+from marl_offline.algorithms.parts.conservative import uniform_actions, uniform_log_density
 from marl_offline.data.batch import Batch, Steps
 from marl_offline.maths.distributions import Distribution, choices
 from marl_offline.maths.masked import exclude, masked_mean
@@ -54,14 +54,13 @@ class InverseSoftQ(Algorithm):
         """
         if self.layout.discrete:
             legal = steps.legal.movedim(-1, 0)
-            return choices(steps.legal), exclude(
-                torch.zeros_like(legal, dtype=torch.float32), legal
-            )
+            log_weights = exclude(torch.zeros_like(legal, dtype=torch.float32), legal)
+            return choices(steps.legal), log_weights
         count = self.config.samples
         drawn = [policy.sample(count)[0], uniform_actions(steps, count)]
         actions = torch.cat(drawn + [steps.actions[None]] * logged)
-        log_uniform = steps.legal.sum(-1) * -math.log(2)
-        return actions, -torch.logaddexp(policy.log_prob(actions), log_uniform) - math.log(count)
+        log_density = torch.logaddexp(policy.log_prob(actions), uniform_log_density(steps))
+        return actions, -log_density - math.log(count)
 
     def scores(
         self, values: ActionValues, policy: Distribution, logged: bool = False

@@ -6,7 +6,7 @@
 β_i clones agent i's behaviour. Acting uses the same filter, which OG-MARL's code omits.
 """
 
-from marl_offline.algorithms.base import Losses, Phase, Update
+from marl_offline.algorithms.base import Losses, Phase
 from marl_offline.algorithms.parts.cloning import cloning_loss
 from marl_offline.algorithms.parts.team_q import MixerConfig, TeamQ
 from marl_offline.data.batch import Batch
@@ -35,10 +35,7 @@ class QMIXBCQ(TeamQ):
         return Greedy(self.layout, self.q.local, self.behaviour, self.config.threshold)
 
     def phases(self) -> list[Phase]:
-        rates = self.critic_rates
-        if self.behaviour is not None:
-            rates[self.behaviour] = self.config.learning_rate
-        return [Phase([Update(self.losses, rates)])]
+        return self.one_update(self.losses, self.behaviour)
 
     def losses(self, batch: Batch) -> Losses:
         values = self.together(batch.now)

@@ -42,9 +42,8 @@ class SACN(Algorithm):
     def actor_losses(self, batch: Batch) -> Losses:
         draws = self.actor(batch.now).draws()
         value = self.q.online(batch.now).expected(draws, self.temperature())
-        return {"actor_loss": -masked_mean(value, batch.valid)} | self.temperature.losses(
-            batch, draws
-        )
+        loss = -masked_mean(value, batch.valid)
+        return {"actor_loss": loss} | self.temperature.losses(batch, draws)
 
     def critic_losses(self, batch: Batch) -> Losses:
         with torch.no_grad():

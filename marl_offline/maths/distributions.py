@@ -157,9 +157,8 @@ class Gaussian(Distribution):
         return (density * self.dimensions).sum(-1)
 
     def log_prob(self, actions: Tensor) -> Tensor:
-        return self.raw_log_prob(
-            actions.clamp(-INSIDE, INSIDE).atanh() if self.squashed else actions
-        )
+        raw = actions.clamp(-INSIDE, INSIDE).atanh() if self.squashed else actions
+        return self.raw_log_prob(raw)
 
     def sample(self, count: int) -> tuple[Tensor, Tensor]:
         raw = self.raw_sample(count)

@@ -42,8 +42,7 @@ def kl(first: Distribution, second: Distribution) -> Tensor:
     """The exact KL(first ‖ second) of two categoricals, or of two Gaussians."""
     if isinstance(first, Gaussian) and isinstance(second, Gaussian):
         shift = (first.mean - second.mean) * (-second.log_std).exp()
-        return (0.5 * shift.square() * first.dimensions).sum(-1) + gaussian_kl_parts(first, second)[
-            1
-        ]
+        of_means = (0.5 * shift.square() * first.dimensions).sum(-1)
+        return of_means + gaussian_kl_parts(first, second)[1]
     draws = first.draws()
     return draws.mean(draws.log_probs - second.log_prob(draws.actions))

@@ -32,9 +32,8 @@ def capped_exp(scores: Tensor, cap: float) -> Tensor:
 
 def min_max_mix(values: Tensor, pessimism: float) -> Tensor:
     """Over an ensemble: `λ min + (1 - λ) max`."""
-    return (
-        values.amin(0) if pessimism == 1 else torch.lerp(values.amax(0), values.amin(0), pessimism)
-    )
+    least = values.amin(0)
+    return least if pessimism == 1 else torch.lerp(values.amax(0), least, pessimism)
 
 
 def best_of_n_shares(values: Tensor, probs: Tensor, count: int) -> Tensor:

@@ -46,10 +46,8 @@ class GRU(Stacked):
 
 def _cell(inputs: Tensor, recurrent: Tensor, hold: Tensor, state: Tensor) -> tuple[Tensor, ...]:
     """The next state, then the four values that the backward pass needs."""
-    (to_reset, to_update, fresh), (by_reset, by_update, kept) = (
-        inputs.chunk(3, -1),
-        recurrent.chunk(3, -1),
-    )
+    to_reset, to_update, fresh = inputs.chunk(3, -1)
+    by_reset, by_update, kept = recurrent.chunk(3, -1)
     reset, update = (to_reset + by_reset).sigmoid(), (to_update + by_update + hold).sigmoid()
     recalled = reset * kept
     candidate = (fresh + recalled).tanh()

@@ -72,7 +72,7 @@ class VDN(nn.Module):
 class LinearMixer(nn.Module):
     """`Q_tot = Σ w_i(s) Q_i + b(s)`, with weights that are non-negative and sum to 1."""
 
-    def __init__(self, layout: Layout, hidden: int, bias: bool = True) -> None:
+    def __init__(self, layout: Layout, hidden: int, bias: bool) -> None:
         super().__init__()
         self.bias = bias
         self.network = StateFunction(layout, hidden, layout.agents + 1)

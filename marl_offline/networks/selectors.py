@@ -75,7 +75,6 @@ class BestProposal(Deployable):
         self.noise_width = count * proposer.proposal_noise
 
     def act(self, steps: Steps, noise: Tensor) -> Tensor:
-        proposals = self.proposer.propose(
-            steps, noise.unflatten(-1, (self.count, -1)).movedim(-2, 0)
-        )
+        by_draw = noise.unflatten(-1, (self.count, -1)).movedim(-2, 0)
+        proposals = self.proposer.propose(steps, by_draw)
         return best_action(proposals, min_max_mix(self.critic(steps)(proposals), self.pessimism))

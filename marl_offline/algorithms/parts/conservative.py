@@ -21,6 +21,11 @@ def uniform_actions(steps: Steps, count: int) -> Tensor:
     return (ranks[:-1] <= noise * ranks[-1]).sum(0)
 
 
+def uniform_log_density(steps: Steps) -> Tensor:
+    """Of continuous actions, whose dimensions each span 2."""
+    return steps.legal.sum(-1) * -math.log(2)
+
+
 @torch.no_grad()
 def proposals(
     batch: Batch, policy: Distribution, next_policy: Distribution, count: int
@@ -32,7 +37,7 @@ def proposals(
     # Without a successor, this step's policy proposes twice.
     following = torch.where(batch.next.present[..., None] > 0, following, own)
     log_following = torch.where(batch.next.present > 0, log_following, log_own)
-    log_uniform = (batch.now.legal.sum(-1) * -math.log(2)).expand_as(log_own)
+    log_uniform = uniform_log_density(batch.now).expand_as(log_own)
     return torch.cat([uniform, own, following]), torch.cat([log_uniform, log_own, log_following])
 
 

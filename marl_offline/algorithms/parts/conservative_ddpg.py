@@ -52,11 +52,10 @@ class ConservativeDDPG(TeamQ):
         return self.config.penalty
 
     def phases(self) -> list[Phase]:
-        actor = {self.actor: self.config.learning_rate}
         if self.layout.discrete:
-            return [Phase([Update(self.discrete_losses, self.critic_rates | actor)])]
-        critic = Update(self.critic_losses, self.critic_rates)
-        return [Phase([critic, Update(self.actor_losses, actor)])]
+            return self.one_update(self.discrete_losses, self.actor)
+        actor = Update(self.actor_losses, {self.actor: self.config.learning_rate})
+        return [Phase([Update(self.critic_losses, self.critic_rates), actor])]
 
     def discrete_losses(self, batch: Batch) -> Losses:
         """One table of values serves the critics and the actor."""

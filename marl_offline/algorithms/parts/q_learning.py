@@ -17,6 +17,12 @@ from marl_offline.networks.recipes import Deployable
 STUDENT_SAMPLES = 4
 
 
+def window_returns(batch: Batch, next_value: Tensor, trace: float) -> Tensor:
+    """λ-returns to the end of each window, with no off-policy correction."""
+    ahead = batch.stand_in(next_value, batch.next.present)
+    return traced_return(batch.reward, batch.discount, ahead, ahead, trace * batch.goes_on)
+
+
 class QLearning(nn.Module):
     """An ensemble of critics, `online`, and their slow copies, `target`.
 
@@ -94,19 +100,18 @@ class QLearning(nn.Module):
         estimator, ahead = self.config.returns, batch.next
         if estimator == "one_step":
             return batch.target(next_value)
-        next_value = taken = batch.stand_in(next_value, ahead.present)
-        trace = batch.goes_on * (1 if estimator == "n_step" else self.config.trace)
-        if estimator in CORRECTED:
-            assert next_policy is not None
-            log_policy = log_behaviour = next_policy.log_prob(ahead.actions)
-            if self.behaviour is not None:
-                log_behaviour = self.behaviour(ahead).log_prob(ahead.actions)
-            trace = trace * correction(
-                estimator, log_policy * ahead.acted, log_behaviour * ahead.acted
-            )
-            logged = (next_values or self.target(ahead)).logged.amin(0)
-            taken = torch.lerp(next_value, logged, ahead.acted)
-        return traced_return(batch.reward, batch.discount, next_value, taken, trace)
+        trace = 1 if estimator == "n_step" else self.config.trace
+        if estimator not in CORRECTED:
+            return window_returns(batch, next_value, trace)
+        assert next_policy is not None
+        log_policy = log_behaviour = next_policy.log_prob(ahead.actions)
+        if self.behaviour is not None:
+            log_behaviour = self.behaviour(ahead).log_prob(ahead.actions)
+        ratios = correction(estimator, log_policy * ahead.acted, log_behaviour * ahead.acted)
+        next_value = batch.stand_in(next_value, ahead.present)
+        logged = (next_values or self.target(ahead)).logged.amin(0)
+        taken, traces = torch.lerp(next_value, logged, ahead.acted), batch.goes_on * trace * ratios
+        return traced_return(batch.reward, batch.discount, next_value, taken, traces)
 
     def teaching(
         self, batch: Batch, values: ActionValues, proposer: Deployable | None = None

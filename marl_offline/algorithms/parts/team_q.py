@@ -1,11 +1,12 @@
 """What the multi-agent baselines share: a critic of the team's actions, mixed or joint."""
 
+from collections.abc import Callable
 from typing import Literal
 
 import torch
 from torch import Tensor, nn
 
-from marl_offline.algorithms.base import Algorithm, Losses
+from marl_offline.algorithms.base import Algorithm, Losses, Phase, Update
 from marl_offline.algorithms.config import MixingConfig, ReturnsConfig
 from marl_offline.algorithms.parts.q_learning import QLearning
 from marl_offline.data.batch import Batch, Steps
@@ -48,6 +49,7 @@ class TeamQ(Algorithm):
         self.target_mixer = self.target_of(self.mixer)
 
     def configured(self, published: Form) -> Form:
+        """The form that the `mixer` setting asks for, where `auto` means the `published` one."""
         return self.config.mixer_for(self.layout.agents, published)
 
     @property
@@ -60,6 +62,11 @@ class TeamQ(Algorithm):
             return self.q.rates
         usual = self.config.critic_rate * (QMIX_RATE if isinstance(self.mixer, QMIX) else 1)
         return self.q.rates | {self.mixer: self.config.mixer_learning_rate or usual}
+
+    def one_update(self, losses: Callable[[Batch], Losses], actor: Actor | None) -> list[Phase]:
+        """A run in which one step trains the critics, and `actor` too if there is one."""
+        rates = {} if actor is None else {actor: self.config.learning_rate}
+        return [Phase([Update(losses, self.critic_rates | rates)])]
 
     def together(self, steps: Steps, target: bool = False) -> ActionValues:
         """The team's value when all agents take the given actions."""

@@ -4,18 +4,24 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-LAYERS = ["maths", "networks", "algorithms", "training", "experiments", "cli"]
-# What stands beside the layers, and the highest layer that it may import.
-BRANCHES = {
-    "tabular": "maths",
-    "exporting": "training",
-    "estimation": "training",
-    "online": "training",
-}
+PACKAGE = ROOT / "marl_offline"
+# A part may import only from earlier layers. Modules that are not listed lie below them all.
+LAYERS = [
+    ["data", "maths"],
+    ["networks"],
+    ["algorithms", "policy"],
+    ["rollout", "tabular"],
+    ["training", "exporting", "listing"],
+    ["online", "estimation"],
+    ["experiments"],
+    ["cli"],
+]
+HEIGHTS = {part: height for height, layer in enumerate(LAYERS) for part in layer}
+PARTS = sorted(path for path in PACKAGE.iterdir() if not path.name.startswith(("_", ".", "py.")))
 
 
-def imports(folder):
-    for path in folder.rglob("*.py"):
+def imports(place):
+    for path in place.rglob("*.py") if place.is_dir() else [place]:
         for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
             if isinstance(node, ast.Import):
                 yield from (alias.name for alias in node.names)
@@ -23,17 +29,14 @@ def imports(folder):
                 yield from (f"{node.module}.{alias.name}" for alias in node.names)
 
 
-@pytest.mark.parametrize("layer", ["data", *LAYERS[:-1], *BRANCHES])
-def test_imports_point_one_way(layer):
-    above = LAYERS if layer == "data" else LAYERS[LAYERS.index(BRANCHES.get(layer, layer)) + 1 :]
-    if layer not in BRANCHES and "experiments" in above:
-        above = [*above, *BRANCHES]
-    forbidden = tuple(f"marl_offline.{name}" for name in above)
-    assert not [
-        name for name in imports(ROOT / "marl_offline" / layer) if name.startswith(forbidden)
-    ]
+@pytest.mark.parametrize("part", PARTS, ids=lambda part: part.stem)
+def test_imports_point_one_way(part):
+    assert part.is_file() or part.stem in HEIGHTS, "a new package needs its place in LAYERS"
+    used = {name.split(".")[1] for name in imports(part) if name.startswith("marl_offline.")}
+    others = (used & HEIGHTS.keys()) - {part.stem}
+    assert [other for other in others if HEIGHTS[other] >= HEIGHTS.get(part.stem, -1)] == []
 
 
 def test_tasks_and_framework_do_not_import_each_other():
-    assert not [name for name in imports(ROOT / "envs") if name.startswith("marl_offline.")]
-    assert not [name for name in imports(ROOT / "marl_offline") if "marl_offline_envs" in name]
+    assert not [name for name in imports(ROOT / "envs") if name.split(".")[0] == "marl_offline"]
+    assert not [name for name in imports(PACKAGE) if "marl_offline_envs" in name]

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from toys import NEVER_LEGAL, awkward, fit, learner_for
+from toys import NEVER_LEGAL, awkward, fit, learner_for, whole
 
 import marl_offline as mo
 from marl_offline.algorithms import registered
@@ -44,12 +44,26 @@ CASES = [
     for kind in algorithm.actions
     for variant in [{}, *VARIANTS.get(name, [])]
 ]
-DEFAULTS = [case for case in CASES if not case.values[2]]
+DEFAULTS = [(name, kind) for name, algorithm in BUILT_IN.items() for kind in algorithm.actions]
 TINY = {"hidden": [8], "steps": 8, "batch_size": 6, "rounds": 2, "stages": 3, "burn_in": 2}
 TINY |= {"candidates": 4, "warm_up": 0.3, "pretraining": 0.3, "learning_rate": 0.01}
 CENTRAL = {"sharing": "grouped", "recurrent": True, "window": 3, "critic": "state"}
 ISOLATED = {"sharing": "independent", "reward": "own", "critic": "local", "mixer": "none"}
 ISOLATED |= {"max_gradient_norm": 0.1, "reward_scale": "auto", "centre_rewards": True}
+REACHES = {  # the networks that a loss may move, besides the one of its own name
+    "actor": ["alpha", "eta", "mean_trust", "multiplier", "std_trust"],
+    "behaviour": ["actor"],  # ICQ clones with a second head
+    "company": ["coordination"],
+    "critic": ["mixer", "q.online"],
+    "decay": ["envelope"],
+    "diversity": ["q.online"],
+    "penalty": ["mixer", "multiplier", "q.online"],
+    "ratio_model": ["q.behaviour"],
+    "student": ["q.student"],
+    "surplus": ["coordination"],
+    "vae": ["behaviour"],
+    "value": ["critic"],  # ICQ's state value is a head too
+}
 
 
 def options_for(algo, *layers):
@@ -127,8 +141,23 @@ def test_illegal_actions_play_no_part(algo, kind, variant):
     assert np.take_along_axis(data.legal[:40], actions, -1)[data.present[:40]].all()
 
 
-@pytest.mark.parametrize(("algo", "kind", "variant"), DEFAULTS)
-def test_saved_policy_acts_alike_and_on_own_observations_only(algo, kind, variant, tmp_path):
+@pytest.mark.parametrize(("algo", "kind", "variant"), CASES)
+def test_each_loss_reaches_its_own_networks_and_no_others(algo, kind, variant):
+    learner = learner_for(algo, awkward(kind), **options_for(algo, {"critic": "state"}, variant))
+    for update in {update for phase in learner.phases for update in phase.updates}:
+        trained = [module for module in update.trains if module in learner.optimisers]
+        weights = {w: learner.names[module] for module in trained for w in module.parameters()}
+        for name, loss in update.losses(whole(learner.algorithm)).items():
+            if name.endswith("loss"):
+                slopes = torch.autograd.grad(loss, [*weights], retain_graph=True, allow_unused=True)
+                pairs = zip(weights.values(), slopes, strict=True)
+                reached = {network for network, slope in pairs if slope is not None}
+                own = name.removesuffix("_loss")
+                assert reached and reached <= {own, *REACHES.get(own, ())}, name
+
+
+@pytest.mark.parametrize(("algo", "kind"), DEFAULTS)
+def test_saved_policy_acts_alike_and_on_own_observations_only(algo, kind, tmp_path):
     data = awkward(kind)
     policy = run(algo, data, CENTRAL, engine="replay")[0].policy()
     actions = actions_on(policy, data)
@@ -142,10 +171,11 @@ def test_saved_policy_acts_alike_and_on_own_observations_only(algo, kind, varian
     np.testing.assert_array_equal(actions_on(policy, data, others_changed)[:, 0], actions[:, 0])
 
 
-@pytest.mark.parametrize(("algo", "kind", "variant"), DEFAULTS)
-def test_resume_is_exact_across_phases(algo, kind, variant, tmp_path, monkeypatch):
+@pytest.mark.parametrize(("algo", "kind"), DEFAULTS)
+def test_resume_is_exact_across_phases(algo, kind, tmp_path, monkeypatch):
     settings = options_for(algo) | {"algo": algo, "data": awkward(kind), "checkpoint_every": 3}
-    settings["engine"] = "replay"
+    # Recording is slow, so it is checked only where phases change tables, updates or the sampler.
+    settings["engine"] = "replay" if algo in ("bail", "brac", "coil") else "eager"
     unbroken = mo.train(**settings, log_every=2, out=tmp_path / "unbroken")
 
     def stop(folder, *progress):

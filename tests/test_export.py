@@ -1,9 +1,12 @@
-"""Exported files act as `policy.act` does, over whole episodes."""
+"""Exported files act as `policy.act` does, over whole episodes.
+
+An export takes seconds, so each one here covers several features that no other does.
+"""
 
 import json
 import subprocess
 import sys
-from functools import cache
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -22,6 +25,8 @@ onnxruntime = pytest.importorskip("onnxruntime")
 pytest.importorskip("onnxscript")
 
 REMEMBERING = {"recurrent": True, "last_action": True, "sharing": "grouped", "activation": "silu"}
+# Policies that choose with a critic. The other tests export each kind of `Actor`.
+SELECTING = [(algo, kind) for algo in ("bcq", "emaq") for kind in ("discrete", "continuous")]
 
 
 def policy_for(algo, kind, **options):
@@ -34,22 +39,10 @@ def policy_for(algo, kind, **options):
     return policy
 
 
-def structure(recipe):
-    """The kinds of a deployed policy's parts, and the switches among their arguments."""
-    if isinstance(recipe, dict):
-        return tuple(structure(value) for key, value in recipe.items() if key != "shape")
-    return recipe if isinstance(recipe, str | bool | None) else "a number"
-
-
-@cache
-def distinct_policies():
-    """One policy for each structure that any built-in algorithm deploys."""
-    found = {}
-    for algo, algorithm in registered().items():
-        for kind in algorithm.actions if algorithm.__module__.startswith("marl_offline.") else ():
-            policy = policy_for(algo, kind)
-            found.setdefault((kind, structure(policy.actor.recipe)), (algo, policy))
-    return found
+def parts(recipe):
+    """The kinds of network and selector that a deployed policy is made of."""
+    inner = [value for value in recipe.values() if isinstance(value, dict)]
+    return {recipe["kind"]}.union(*map(parts, inner))
 
 
 def opened(path):
@@ -94,11 +87,17 @@ def fill(feed, index, agent, observation, mask):
         feed["present"][index] = True
 
 
-def check_episodes(policy, path, batch=3, steps=12, **options):
+def check_export(policy, path, batch=3, steps=12, **options):
+    about = check_episodes(policy, mo.export(policy, path, **options), batch, steps)
+    assert len(about["agents"]) == (1 if "agent" in options else len(policy.team))
+    return about
+
+
+def check_episodes(policy, written, batch=3, steps=12):
     """Plays `batch` episodes side by side in the file, and one by one in the policy."""
-    written = mo.export(policy, path, **options)
-    run, about = opened(path)
-    assert written == {"out": str(path)} | about
+    run, about = opened(Path(written["out"]))
+    assert written == {"out": written["out"]} | about
+    alone = len(about["agents"]) == 1
     rng, memories, seen, next_memory = np.random.default_rng(0), [None] * batch, set(), []
     for _ in range(steps):
         inputs = about["inputs"].items()
@@ -113,7 +112,7 @@ def check_episodes(policy, path, batch=3, steps=12, **options):
             noise = twin.standard_normal((len(policy.team), policy.actor.noise_width), np.float32)
             actions, memories[episode] = policy.act(observations, memories[episode], masks)
             for place, agent in enumerate(about["agents"]):
-                name, index = agent["name"], episode if "agent" in options else (episode, place)
+                name, index = agent["name"], episode if alone else (episode, place)
                 if name in actions:
                     fill(feed, index, agent, observations[name], masks[name])
                     expected[index] = np.ravel(actions[name])
@@ -130,30 +129,29 @@ def check_episodes(policy, path, batch=3, steps=12, **options):
     return about
 
 
-@pytest.mark.parametrize("kind", ["discrete", "continuous", "multi_discrete"])
-def test_every_algorithm_acts_alike_in_onnxruntime(kind, tmp_path):
-    for (own_kind, _), (algo, policy) in distinct_policies().items():
-        if own_kind == kind:
-            about = check_episodes(policy, tmp_path / f"{algo}.onnx")
-            assert ("legal" in about["inputs"]) == (kind != "continuous")
-            assert ("noise" in about["inputs"]) == bool(policy.actor.noise_width)
-            assert list(about["outputs"]) == ["actions"]
+@pytest.mark.parametrize(("algo", "kind"), SELECTING)
+def test_a_policy_that_chooses_acts_alike_in_onnxruntime(algo, kind, tmp_path):
+    about = check_export(policy_for(algo, kind), tmp_path / "team.onnx")
+    assert list(about["inputs"]) == ["observations", "legal" if kind == "discrete" else "noise"]
+    assert list(about["outputs"]) == ["actions"]
+
+
+def test_no_algorithm_deploys_a_part_that_is_not_exported_here():
+    exported = set().union(*(parts(policy_for(*case).actor.recipe) for case in SELECTING))
+    for algo, algorithm in registered().items():
+        for kind in algorithm.actions:
+            assert parts(policy_for(algo, kind).actor.recipe) <= exported, algo
 
 
 def test_memory_passes_through_absences(tmp_path):
     policy = policy_for("bear", "continuous", **REMEMBERING)
-    about = check_episodes(policy, tmp_path / "team.onnx", batch=1, present=True)
+    about = check_export(policy, tmp_path / "team.onnx", batch=1, present=True)
     assert list(about["inputs"]) == ["observations", "memory", "noise", "present"]
 
 
-@pytest.mark.parametrize(
-    ("algo", "kind", "suffix"),
-    [("bear", "continuous", "pt2"), ("bc", "multi_discrete", "onnx")],
-)
-def test_one_agent_has_its_own_widths(algo, kind, suffix, tmp_path):
-    policy = policy_for(algo, kind, **REMEMBERING)
-    path = tmp_path / f"base.{suffix}"
-    about = check_episodes(policy, path, batch=1, steps=30, agent="base_0", present=True)
+def test_one_agent_has_its_own_widths(tmp_path):
+    policy, path = policy_for("bc", "multi_discrete", **REMEMBERING), tmp_path / "base.onnx"
+    about = check_export(policy, path, batch=1, steps=30, agent="base_0", present=True)
     assert about["inputs"]["observations"]["shape"] == ["batch", 3]
 
 
@@ -169,11 +167,11 @@ def seeing(observation, action, sharing):
 def test_images_and_choices_that_start_elsewhere(tmp_path):
     image = Box(shape=(9, 8, 3), dtype="uint8")
     policy = seeing(image, MultiDiscrete(counts=(2, 4), start=(5, -1)), "independent")
-    about = check_episodes(policy, tmp_path / "pixels.onnx")
+    about = check_export(policy, tmp_path / "pixels.onnx")
     assert about["inputs"]["observations"]["dtype"] == "uint8"
     parts = {"goal": Discrete(n=3, start=1), "view": image}
     policy = seeing(Composite(kind="dict", parts=parts), Discrete(n=4, start=-2), "shared")
-    check_episodes(policy, tmp_path / "b.pt2", agent="b")
+    check_export(policy, tmp_path / "b.pt2", agent="b")
 
 
 def test_files_run_without_this_package(cli, tmp_path):
@@ -181,10 +179,9 @@ def test_files_run_without_this_package(cli, tmp_path):
     policy.save(tmp_path / "policy.safetensors")
     for name in ("team.onnx", "team.pt2"):
         code, output, _ = cli("export", tmp_path, f"out={tmp_path / 'out' / name}", "--json")
-        assert (code, list(json.loads(output)["inputs"])) == (
-            0,
-            ["observations", "legal", "memory"],
-        )
+        assert code == 0
+        about = check_episodes(policy, json.loads(output))
+        assert list(about["inputs"]) == ["observations", "legal", "memory"]
         assert b"marl_offline/networks" not in (tmp_path / "out" / name).read_bytes()
     assert len(list((tmp_path / "out").iterdir())) == 2
     script = f"""
@@ -223,19 +220,24 @@ def test_bad_settings_write_nothing(words, message, cli, tmp_path, monkeypatch):
     assert [file.name for file in tmp_path.iterdir()] == ["policy.safetensors"]
 
 
-def test_only_an_earlier_export_is_replaced(tmp_path):
-    policy = policy_for("bc", "discrete")
-    for path in (tmp_path / "policy.onnx", tmp_path / "policy.pt2"):
-        path.write_text("another model")
-        with pytest.raises(mo.InputError, match="is no earlier export"):
-            mo.export(policy, path)
-        assert path.read_text() == "another model"
-        path.write_text("")  # as a temporary file begins
-        mo.export(policy, path)
-        check_episodes(policy, path, batch=1, steps=30, agent="base_0", present=True)
-
-
-def test_an_agent_keeps_its_own_length_layer(tmp_path):
-    deep = {"hidden": [16, 16], "length_layer": True, "sharing": "independent"}
-    policy = policy_for("icq", "continuous", **deep)
-    check_episodes(policy, tmp_path / "scout.onnx", agent="scout_1")
+@pytest.mark.parametrize(
+    ("name", "earlier", "algo", "options"),
+    [
+        ("policy.onnx", "sac_n", "icq", {"hidden": [16, 16], "sharing": "independent"}),
+        ("policy.pt2", "td3_bc", "bear", REMEMBERING),
+    ],
+)
+def test_a_team_is_replaced_by_one_agent_and_no_other_file_is(
+    name, earlier, algo, options, tmp_path
+):
+    """The team is a squashed or a fixed Gaussian. The agent has a length layer, or proposals."""
+    team, path = policy_for(earlier, "continuous"), tmp_path / name
+    path.write_text("another model")
+    with pytest.raises(mo.InputError, match="is no earlier export"):
+        mo.export(team, path)
+    assert path.read_text() == "another model"
+    path.write_text("")  # as a temporary file begins
+    assert list(check_export(team, path)["inputs"]) == ["observations"]
+    policy = policy_for(algo, "continuous", **options)
+    about = check_export(policy, path, batch=1, steps=30, agent="base_0", present=True)
+    assert about["inputs"]["observations"]["shape"] == ["batch", 3]

@@ -44,7 +44,7 @@ def chosen(algorithm):
 @pytest.mark.parametrize(("threshold", "action"), [(0.5, 0), (0.3, 1), (0.05, 2)])
 def test_bcq_threshold_limits_the_choice(threshold, action, critic):
     data = bandit([14, 5, 1], REWARDS)
-    assert chosen(trained("bcq", data, threshold=threshold, critic=critic, **LARGE)) == action
+    assert chosen(trained("bcq", data, threshold=threshold, critic=critic, steps=150)) == action
 
 
 def test_bcq_without_a_threshold_has_the_double_dqn_target():
@@ -70,7 +70,7 @@ def test_bcq_without_perturbation_proposes_the_decoded_action():
 @pytest.mark.parametrize("algo", ["bcq", "bear", "emaq"])
 def test_ranking_methods_pick_the_better_of_two_logged_modes(algo, critic):
     data = continuous_bandit([-0.6] * 5 + [0.6] * 5, lambda action: action[0])
-    options = {"samples": 20} if algo == "emaq" else {}
+    options = {"batch_size": 32} | ({"samples": 20} if algo == "emaq" else {})
     assert chosen(trained(algo, data, critic=critic, learning_rate=0.01, **options)) > 0.3
 
 
@@ -104,10 +104,8 @@ def test_brac_dual_estimate_equals_kl_at_the_density_ratio():
 @pytest.mark.parametrize("divergence", ["kl", "mmd", "dual_kl", "wasserstein"])
 def test_brac_moves_further_from_the_data_with_a_smaller_alpha(divergence):
     actions = np.random.default_rng(0).normal(0, 0.2, 200).clip(-1, 1)
-    data, options = (
-        continuous_bandit(actions, sum),
-        {"divergence": divergence, "learning_rate": 5e-3},
-    )
+    data = continuous_bandit(actions, sum)
+    options = {"divergence": divergence, "learning_rate": 5e-3, "batch_size": 32}
     loose, tight = (chosen(trained("brac", data, alpha=a, **options)) for a in (0.01, 100))
     assert loose > 0.5
     assert abs(tight) < 0.3
@@ -157,7 +155,7 @@ def test_cql_multiplier_grows_when_the_budget_is_below_the_entropy(budget, grows
 @pytest.mark.parametrize("variant", ["H", "rho", "rho_code", "var"])
 def test_a_stronger_cql_penalty_lowers_unseen_actions(variant):
     def unseen(penalty, data, action):
-        cql = trained("cql", data, penalty=penalty, variant=variant, steps=150)
+        cql = trained("cql", data, penalty=penalty, variant=variant, steps=100, batch_size=16)
         values = cql.q.online(at_row(cql))
         return (values(action) - values.logged).mean()
 

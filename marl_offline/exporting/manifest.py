@@ -34,9 +34,16 @@ def manifest(policy: Policy, step: TeamStep | AgentStep, places: list[int]) -> d
         "outputs": _tensors(results),
         "agents": [
             _agent(policy.team.agents[place], stride if isinstance(step, TeamStep) else None)
+            | _logged_names(policy.origin.get("data") or {}, policy.team.names[place])
             for place in places
         ],
     }
+
+
+def _logged_names(origin: dict[str, Any], agent: str) -> dict[str, list[str]]:
+    """What the table that the policy learned from calls an agent's values and choices."""
+    keys = {"observation_names": "columns", "action_names": "choices"}
+    return {ours: origin[key][agent] for ours, key in keys.items() if agent in origin.get(key, ())}
 
 
 def _tensors(named: dict[str, Tensor]) -> dict[str, Any]:

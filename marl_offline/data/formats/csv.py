@@ -3,8 +3,10 @@
 import csv
 import io
 import re
+from collections import deque
 from itertools import islice
 from pathlib import Path
+from typing import TextIO
 
 from marl_offline.data.dataset import Dataset
 from marl_offline.data.limits import check_memory
@@ -49,6 +51,7 @@ def _cells(path: Path, mapping: LogMapping) -> Cells:
         used = {index for indices in found.values() for index in indices}
         cells = (cell for row in sample for index, cell in enumerate(row) if index in used)
         decimal = mapping.decimal or ("," if any(map(DECIMAL_COMMA.fullmatch, cells)) else ".")
+        notes = _last_line_notes(file, separator, header, max([*used, *labels]))
         file.seek(0)
         for _ in range(line):
             file.readline()
@@ -72,7 +75,27 @@ def _cells(path: Path, mapping: LogMapping) -> Cells:
     if surplus.any() or not isinstance(frame.index, pandas.RangeIndex):
         raise InputError(f"Line {line + 1 + surplus.argmax()} has more cells than the header.")
     frame.columns, frame.index = header, frame.index + line + 1
-    return Cells(frame, mapping, "line", decimal)
+    table = Cells(frame, mapping, "line", decimal)
+    table.notes += notes
+    return table
+
+
+def _last_line_notes(file: TextIO, separator: str, header: list[str], last_used: int) -> list[str]:
+    """Refuses a line that its writer did not finish, whose missing cells would count as empty."""
+    file.seek(0)
+    if deque(file, 1)[0].endswith("\n"):
+        return []
+    file.seek(0)
+    reader = csv.reader(file, delimiter=separator, skipinitialspace=True)
+    row = deque(reader, 1)[0]
+    if len(row) > last_used + 1 or not "".join(row).strip():
+        return []
+    if len(row) < len(header):
+        raise InputError(
+            f"Line {reader.line_num} is cut off: it has {len(row)} of {len(header)} cells and no "
+            "line break. Delete it, or add the line break if it is complete."
+        )
+    return [f"Line {reader.line_num} has no line break, so its '{header[-1]}' may be cut short."]
 
 
 def _find_header(head: str, mapping: LogMapping) -> tuple[str, int, list[str], list[list[str]]]:

@@ -63,6 +63,9 @@ def arrays_dataset(
 ) -> Dataset:
     given = {name: _numbers(values, name) for name, values in given.items()}
     names, count = _agents(given, mapping)
+    spaces = [mapping.action_space, *(mapping.action_spaces or {}).values()]
+    if mapping.period or mapping.episode_steps or any(own and own.choices for own in spaces):
+        raise InputError("period, episode_steps and choices are for tables, and not for arrays.")
     own = {
         name: _by_agent(values, name, names, count)
         for name, values in given.items()

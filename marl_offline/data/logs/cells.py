@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from marl_offline.data.limits import allocate
-from marl_offline.data.logs.mapping import LogMapping
+from marl_offline.data.logs.mapping import WHOLE_NUMBER, LogMapping
 from marl_offline.data.spaces import Array
 from marl_offline.data.text import natural_order
 from marl_offline.errors import InputError, require
@@ -52,6 +52,14 @@ class Cells:
     def __len__(self) -> int:
         return len(self.frame)
 
+    def column(self, field: str) -> Any:
+        return self.frame.iloc[:, self.found[field][0]]
+
+    def names(self, field: str, width: int) -> list[str]:
+        """The name of each of a field's `width` values, or none if its cells hold lists."""
+        names = [self.header[index].strip() for index in self.found[field]]
+        return names if len(names) == width else []
+
     def place(self, row: Any) -> str:
         return f"{self.unit} {self.frame.index[row]}"
 
@@ -65,10 +73,10 @@ class Cells:
         """Each row's position among the distinct labels, and those in their natural order."""
         if field not in self:
             return np.zeros(len(self), int), [0]
-        codes, distinct = self.pandas.factorize(self.frame.iloc[:, self.found[field][0]])
+        codes, distinct = self.pandas.factorize(self.column(field))
         names: list[Any] = [unicodedata.normalize("NFC", str(label)).strip() for label in distinct]
         self.refuse(np.array([*(not name for name in names), True])[codes], field, "is empty")
-        if all(re.fullmatch(r"[-+]?\d{1,30}([.,]0*)?", name) for name in names):
+        if all(map(WHOLE_NUMBER.fullmatch, names)):
             names = [int(re.split("[.,]", name)[0]) for name in names]
             ordered = sorted(set(names))
         else:
@@ -98,17 +106,22 @@ class Cells:
             try:
                 rows.append(self._values(cell))
             except (TypeError, ValueError):
-                marks = isinstance(cell, str) and re.fullmatch(r"[-+]?\d[\d.,\s]*", cell)
-                hint = " Set the mapping's 'decimal', and use no thousands separators."
                 raise InputError(
                     f"At {self.place(row)}, '{self.header[index]}' holds {cell!r:.60}, which is "
-                    f"not a number.{hint if marks else ''}"
+                    f"not a number.{self._hint(cell, index)}"
                 ) from None
         values = allocate((len(rows), max(map(len, rows))), float)
         values[:] = np.nan
         for row, own in enumerate(rows):
             values[row, : len(own)] = own
         return values
+
+    def _hint(self, cell: Any, index: int) -> str:
+        if isinstance(cell, str) and re.fullmatch(r"[-+]?\d[\d.,\s]*", cell):
+            return " Set the mapping's 'decimal', and use no thousands separators."
+        if [index] == self.found["actions"]:
+            return " For actions with names, declare action_space: {choices: [NAME, ...]}."
+        return ""
 
     def _values(self, cell: Any) -> Any:
         if not isinstance(cell, str):

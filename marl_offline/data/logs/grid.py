@@ -7,19 +7,16 @@ import numpy as np
 
 from marl_offline.data.limits import allocate, check_agents
 from marl_offline.data.logs.cells import Cells
+from marl_offline.data.logs.clock import step_numbers
 from marl_offline.data.spaces import Array
 from marl_offline.errors import InputError, unknown
-
-MAX_STEP = 2**53  # larger whole numbers are not exact as floats
 
 
 class Grid:
     def __init__(self, cells: Cells) -> None:
         self.cells = cells
-        steps = cells.numbers("step")[:, 0]
-        whole = (np.abs(steps) < MAX_STEP) & (steps == np.floor(steps))
-        cells.refuse(~whole, "step", "should be a whole number")
         episodes, self.episode_labels = cells.labels("episode")
+        steps = step_numbers(cells, episodes)
         self.agents, self.names, self.labels = _agents(cells)
 
         order = np.lexsort((self.agents, steps, episodes))
@@ -27,11 +24,16 @@ class Grid:
         self.slots = np.empty(len(order), int)
         self.slots[order] = np.cumsum(new) - 1
         self.episodes, self.steps = episodes[order[new]], steps[order[new]].astype(int)
+        self.step_labels = (
+            cells.column("step").array[order[new]] if cells.mapping.period else self.steps
+        )
         if (repeated := ~new[1:] & (np.diff(self.agents[order]) == 0)).any():
             one, other = order[repeated.argmax() :][:2]
             unset = [
                 f" The mapping's '{f}' is not set." for f in ("episode", "agent") if f not in cells
             ]
+            if cells.mapping.period:
+                unset.append(" Rows that follow within half a 'period' are one step.")
             raise InputError(
                 f"Both {cells.place(one)} and {cells.place(other)} are for "
                 f"{self.locate_row(one)}.{''.join(unset)}"
@@ -45,7 +47,7 @@ class Grid:
         self.rows_by_agent = np.split(np.argsort(self.agents, kind="stable"), counts.cumsum()[:-1])
 
     def locate(self, slot: int | np.integer) -> str:
-        return f"episode {self.episode_labels[self.episodes[slot]]}, step {self.steps[slot]}"
+        return f"episode {self.episode_labels[self.episodes[slot]]}, step {self.step_labels[slot]}"
 
     def locate_row(self, row: int) -> str:
         return f"{self.locate(self.slots[row])}, agent {self.labels[self.agents[row]]}"

@@ -2,44 +2,63 @@
 
 import os
 import re
+import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Any, Literal, Self
 
 import numpy as np
-from pydantic import ConfigDict, model_validator
+from pydantic import ConfigDict, ValidationInfo, field_validator, model_validator
 
 from marl_offline.data.spaces import ActionSpace, Box, Discrete, MultiDiscrete
 from marl_offline.data.text import listed, natural_order
 from marl_offline.errors import InputError, unknown
 from marl_offline.files import PathLike
-from marl_offline.settings import Count, Settings, merge, read_yaml
+from marl_offline.settings import Count, Positive, Settings, merge, read_yaml
 
 Columns = str | list[str] | None
 REQUIRED = ("observations", "actions", "rewards")
+WHOLE_NUMBER = re.compile(r"([-+]?\d{1,30})([.,]0*)?")
 
 
 class DeclaredActions(Settings):
-    model_config = ConfigDict(allow_inf_nan=True)
+    model_config = ConfigDict(allow_inf_nan=True, coerce_numbers_to_str=True)
 
     discrete: Count | list[Count] | None = None
     """The number of choices, or one number for each part of a MultiDiscrete action."""
     start: int = 0
     """The number of the first choice."""
+    choices: list[str] | None = None
+    """Instead of `discrete`: what a table calls each choice. They are numbered in this order."""
     low: float | list[float] | None = None
     """The lower bound of a continuous action, or one for each dimension."""
     high: float | list[float] | None = None
     """The upper bound, likewise."""
 
+    @field_validator("discrete", "choices", mode="before")
+    @classmethod
+    def _names_in_their_place(cls, value: Any, info: ValidationInfo) -> Any:
+        items = value if isinstance(value, list) else []
+        if info.field_name == "discrete" and any(isinstance(item, str) for item in items):
+            raise ValueError("list the names of actions as 'choices'")
+        if info.field_name == "choices" and any(isinstance(item, bool) for item in items):
+            raise ValueError("quote names such as 'on' and 'no', which YAML reads as flags")
+        return value
+
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
         bounds = [bound for bound in (self.low, self.high) if bound is not None]
-        if len(bounds) != (0 if self.discrete else 2) or (bounds and self.start):
-            raise ValueError("give either 'discrete', or both 'low' and 'high'")
+        kinds = bool(self.discrete) + bool(self.choices) + bool(bounds)
+        if kinds != 1 or len(bounds) == 1 or (self.start and not self.discrete):
+            raise ValueError("give either 'discrete', 'choices', or both 'low' and 'high'")
+        if self.choices and len(set(map(choice_key, self.choices))) < len(self.choices):
+            raise ValueError("a choice is there twice")
         return self
 
     def space(self, columns: int, agent: str) -> ActionSpace:
         """The space, for actions that were logged with this many values."""
+        if self.choices:
+            return Discrete(n=len(self.choices))
         sizes = {len(v) for v in (self.discrete, self.low, self.high) if isinstance(v, list)}
         if isinstance(self.discrete, int):
             sizes = {1}
@@ -70,6 +89,9 @@ class LogMapping(Settings):
     shared_rewards: bool = False
     encoding: str = "utf-8-sig"
     decimal: Literal[".", ","] | None = None
+    period: Positive | None = None
+    time_format: str | None = None
+    episode_steps: Count | None = None
 
     episode: str | None = "episode"
     step: str = "step"
@@ -129,7 +151,8 @@ class LogMapping(Settings):
         if None in declared:
             raise InputError(
                 f"Declare the action_space of {agents[declared.index(None)]}, as {{discrete: 5}} "
-                "or {low: -1, high: 1}. It is never guessed from the values."
+                "or {low: -1, high: 1}, or name a table's actions, as {choices: [stop, go]}. It is "
+                "never guessed from the values."
             )
         return [space for space in declared if space]
 
@@ -148,6 +171,12 @@ def read_mapping(source: "LogMapping | PathLike | Mapping[str, Any]") -> LogMapp
         return LogMapping.parse(merge(values))
     except InputError as error:
         raise InputError(f"In the mapping: {error}") from None
+
+
+def choice_key(name: str) -> str:
+    """The same for `Go` and `go `, and for `5` and `5.0`."""
+    text = unicodedata.normalize("NFKC", name).strip().casefold()
+    return str(int(whole[1])) if (whole := WHOLE_NUMBER.fullmatch(text)) else text
 
 
 def _plain(name: str) -> str:

@@ -6,13 +6,15 @@ from typing import Any
 import numpy as np
 
 from marl_offline.data.dataset import Dataset, Ending
-from marl_offline.data.endings import ONGOING, apply_time_limit
+from marl_offline.data.endings import ONGOING, apply_time_limit, closed_ends
 from marl_offline.data.inference import observation_box, side_by_side
 from marl_offline.data.logs.arrays import checked_limit
 from marl_offline.data.logs.boundaries import log_ends
 from marl_offline.data.logs.cells import Cells
+from marl_offline.data.logs.clock import SET_PERIOD
 from marl_offline.data.logs.grid import Grid
 from marl_offline.data.logs.mapping import LogMapping, read_mapping
+from marl_offline.data.logs.named_actions import action_numbers
 from marl_offline.data.logs.teams import counted_from_zero, declared_team, slot_masks
 from marl_offline.data.spaces import Array
 from marl_offline.data.steps import StepLog, assemble
@@ -41,7 +43,7 @@ def flat_frame(frame: Any) -> Any:
 def table_dataset(cells: Cells, origin: dict[str, Any]) -> Dataset:
     grid = Grid(cells)
     seen = cells.flags("present")[:, 0] if "present" in cells else np.ones(len(cells), bool)
-    observations, actions = cells.numbers("observations"), cells.numbers("actions")
+    observations, actions = cells.numbers("observations"), action_numbers(cells, grid, seen)
     rewards = cells.numbers("rewards")[:, 0] if "rewards" in cells else np.zeros(len(cells))
     acted = seen & ~np.isnan(actions).all(1)
     cells.refuse(seen & ~acted & (np.nan_to_num(rewards) != 0), "actions", "is empty")
@@ -71,11 +73,10 @@ def table_dataset(cells: Cells, origin: dict[str, Any]) -> Dataset:
         flag = grid.spread(cells.flags(name)[:, 0])
         flag[np.roll(final, -1)] |= flag[final]  # a flag beside the final observation
         flags[name] = flag[~final]
+    if cells.mapping.episode_steps:  # so that a shorter rest is unfinished
+        flags.setdefault("truncated", np.zeros_like(present[~final]))
     last = (grid.last | np.roll(final, -1))[~final]
     ends, notes = log_ends(flags.get("terminated"), flags.get("truncated"), present[~final], last)
-    log = StepLog(team, ends, {name: values[~final] for name, values in rows.items()})
-    log.steps["terminals"] = flags.get("terminated")
-
     if (gaps := grid.gaps[~final] & ~last).any():
         ends[gaps] = Ending.CUT
         notes.append(
@@ -83,15 +84,21 @@ def table_dataset(cells: Cells, origin: dict[str, Any]) -> Dataset:
             f"{grid.locate(np.flatnonzero(~final)[gaps.argmax()])}. Each gap ends an episode, "
             "which counts as unfinished."
         )
+        if not cells.mapping.period and gaps.mean() > 0.5:
+            notes[-1] += f" If the steps are times, {SET_PERIOD}."
+    if cells.mapping.episode_steps:
+        ends = _in_pieces(ends, cells.mapping.episode_steps)
+    log = StepLog(team, ends, {name: values[~final] for name, values in rows.items()})
+    log.steps["terminals"] = flags.get("terminated")
     if idle := int((seen & ~acted & ~in_final).sum()):
         notes.append(f"{idle:,} rows have no action, so their agents are taken as absent.")
     lone = [grid.locate_row(own[0]) for own in grid.rows_by_agent if len(own) == 1]
     if lone and len(lone) < len(team):
         notes.append(f"An agent has a single row, so its name may be a slip: {lone[0]}.")
-    if final.any():
-        after = np.flatnonzero(~final)[ends != ONGOING] + 1
-        after = np.minimum(after, len(final) - 1)
-        known = final[after] & ~grid.gaps[after - 1]
+    ending = np.flatnonzero(~final)[ends != ONGOING]
+    known = ~(grid.last | grid.gaps)[ending]  # the next slot holds the final observation
+    if final.any() or (known.any() and "next_observations" not in cells):
+        after = np.minimum(ending + 1, len(final) - 1)
         log.finals = {name: values[after] for name, values in rows.items()}
         log.finals["present"] &= known[:, None]
         if "next_observations" in cells:
@@ -104,10 +111,33 @@ def table_dataset(cells: Cells, origin: dict[str, Any]) -> Dataset:
         if "next_state" in cells:
             log.successors["state"] = grid.shared("next_state", cells.numbers("next_state"))
     log.notes = (*cells.notes, *notes)
+    names = _logged_names(cells, team, seen_columns, observations.shape[1])
     try:
-        return assemble(log, origin)
+        return assemble(log, origin | names)
     except InputError as error:
         raise InputError(f"{error} Episodes and steps are counted from 0 here, in order.") from None
+
+
+def _in_pieces(ends: Array, steps: int) -> Array:
+    """Time out after every `steps` steps, also where an episode is cut at that very step."""
+    ends = closed_ends(ends, steps)
+    last = np.flatnonzero(ends != ONGOING)
+    ends[last[(np.diff(last, prepend=-1) == steps) & (ends[last] == Ending.CUT)]] = Ending.TIMEOUT
+    return ends
+
+
+def _logged_names(cells: Cells, team: Team, columns: list[Array], width: int) -> dict[str, Any]:
+    """What the table calls each agent's observations and choices, for whoever runs a policy."""
+    names = cells.names("observations", width)
+    declared = zip(team.names, cells.mapping.actions_of(team.names), strict=True)
+    return {
+        "columns": {
+            agent: [names[column] for column in own]
+            for agent, own in zip(team.names, columns, strict=True)
+            if names
+        },
+        "choices": {agent: own.choices for agent, own in declared if own.choices},
+    }
 
 
 def _own_columns(cells: Cells, grid: Grid, field: str, values: Array, used: Array) -> list[Array]:
@@ -121,11 +151,11 @@ def _own_columns(cells: Cells, grid: Grid, field: str, values: Array, used: Arra
             raise InputError(f"An agent has no {field}, or there is no row where it acts.")
         if (holes := ~np.isfinite(values[rows][:, own])).any():
             row, column = np.argwhere(holes)[0]
-            names = [cells.header[index] for index in cells.found[field]]
-            name = names[own[column]] if len(names) == values.shape[1] else field
+            names = cells.names(field, values.shape[1])
+            name = names[own[column]] if names else field
             raise InputError(
                 f"At {cells.place(rows[row])} ({grid.locate_row(rows[row])}), '{name}' is empty, "
-                "NaN or infinite."
+                "NaN or infinite. Fill it in, or delete the row to make the agent absent there."
             )
         columns.append(own)
     return columns

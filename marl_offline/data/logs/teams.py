@@ -14,11 +14,15 @@ from marl_offline.data.team import Agent, Team
 from marl_offline.errors import InputError
 
 
+def agent_names(names: list[str] | None, count: int) -> list[str]:
+    return names or [f"agent_{index}" for index in range(count)]
+
+
 def declared_team(
     names: list[str] | None, boxes: Sequence[Box], columns: Sequence[int], mapping: LogMapping
 ) -> Team:
     """`boxes` and `columns` are each agent's logged observations and number of action values."""
-    labels = names or [f"agent_{index}" for index in range(len(boxes))]
+    labels = agent_names(names, len(boxes))
     if len(set(labels)) < len(labels):
         raise InputError("'agents' names an agent twice.")
     agents = []

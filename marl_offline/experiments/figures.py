@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
+from io import BytesIO
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,6 @@ from marl_offline.experiments import statistics
 from marl_offline.experiments.names import file_name, method_name, shown
 from marl_offline.experiments.results import Results
 from marl_offline.experiments.tables import DATA_ROW, Row
-from marl_offline.files import atomic
 
 STYLE: Any = {
     "text.parse_math": False,
@@ -48,19 +47,21 @@ class Drawing:
     figure: Figure
 
 
-def draw(results: Results, aggregates: list[Row], folder: Path) -> list[tuple[str, str, bytes]]:
-    """Write each figure as PNG and PDF, and return its title, caption and PNG."""
-    pictures = []
+def draw(
+    results: Results, aggregates: list[Row]
+) -> tuple[list[tuple[str, str, bytes]], dict[str, bytes]]:
+    """Each figure's title, caption and PNG, and the PNG and PDF files by name."""
+    pictures, files = [], {}
     with rc_context(STYLE):
         for drawing in drawings(results, aggregates):
             for kind, metadata in {"png": {}, "pdf": {"CreationDate": None}}.items():
-                with atomic(folder / f"{drawing.name}.{kind}") as scratch:
-                    drawing.figure.savefig(
-                        scratch, format=kind, dpi=150, bbox_inches="tight", metadata=metadata
-                    )
-            png = (folder / f"{drawing.name}.png").read_bytes()
-            pictures.append((drawing.title, drawing.caption, png))
-    return pictures
+                content = BytesIO()
+                drawing.figure.savefig(
+                    content, format=kind, dpi=150, bbox_inches="tight", metadata=metadata
+                )
+                files[f"{drawing.name}.{kind}"] = content.getvalue()
+            pictures.append((drawing.title, drawing.caption, files[f"{drawing.name}.png"]))
+    return pictures, files
 
 
 def drawings(results: Results, aggregates: list[Row]) -> Iterator[Drawing]:

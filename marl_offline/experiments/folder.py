@@ -1,18 +1,17 @@
 """The files of a sweep: its latest plan, and for each cell a run, a log and a record."""
 
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
-from filelock import FileLock, Timeout
 from pydantic import BaseModel
 
 from marl_offline.errors import InputError
 from marl_offline.experiments.cells import Label
 from marl_offline.experiments.spec import Reference
-from marl_offline.files import PARTIAL, write_text
+from marl_offline.files import PARTIAL, expanded, write_text
+from marl_offline.locks import locked
 
 VERSION = 1
 PLAN = "sweep.json"
@@ -69,7 +68,7 @@ class CellFolder:
 
 class SweepFolder:
     def __init__(self, path: Path) -> None:
-        self.path = path.expanduser().absolute()
+        self.path = expanded(path).absolute()
         self.plan, self.datasets = self.path / PLAN, self.path / "datasets"
 
     def cell(self, name: str) -> CellFolder:
@@ -84,16 +83,8 @@ class SweepFolder:
     def _is_free(self) -> bool:
         return all(f.name == LOCK or f.name.endswith(PARTIAL) for f in self.path.iterdir())
 
-    @contextmanager
-    def locked(self) -> Iterator[None]:
-        self.path.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(self.path / LOCK)
-        try:
-            claim = lock.acquire(timeout=0)
-        except Timeout:
-            raise InputError(f"Another sweep is running in {self.path}.") from None
-        with claim:
-            yield
+    def locked(self) -> AbstractContextManager[None]:
+        return locked(self.path / LOCK, f"Another sweep is running in {self.path}.")
 
     def read_plan(self) -> Plan:
         if not self.plan.is_file():

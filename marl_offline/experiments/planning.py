@@ -1,12 +1,16 @@
 """Validates every cell, and compares it with what the sweep's folder already holds."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import torch
 
 from marl_offline.data.dataset import Dataset
 from marl_offline.data.formats import LoadOptions
+from marl_offline.data.sampling import Sampler
+from marl_offline.data.scaling import Scaling
 from marl_offline.errors import InputError
 from marl_offline.experiments.cells import Cell, expand
 from marl_offline.experiments.datasets import Source
@@ -14,8 +18,9 @@ from marl_offline.experiments.folder import CONTENT, Plan, PlannedCell, PlannedD
 from marl_offline.experiments.names import canonical
 from marl_offline.experiments.spec import SweepSpec, about
 from marl_offline.experiments.worker import Job
+from marl_offline.networks.layout import Layout
 from marl_offline.training.config import Config, RunConfig
-from marl_offline.training.fitting import refuse_other_actions
+from marl_offline.training.fitting import reads_rewards, refuse_other_actions, windows_for
 from marl_offline.training.folder import FREE_SETTINGS
 from marl_offline.training.preparation import SETTINGS, prepared, require_environment
 
@@ -43,7 +48,7 @@ class Planner:
         """Data that has yet to be collected is stood in for by a sample."""
         tasks: dict[str, _Task] = {}
         returns: dict[str, float | None] = {}
-        planned = []
+        planned, built = [], set()
         for cell, config in zip(self.cells, self.configs, strict=True):
             env, values = cell.settings["env"], config.values()
             key = canonical([cell.dataset, env, [values[name] for name in SETTINGS]])
@@ -53,7 +58,10 @@ class Planner:
                     tasks[key] = _task(source, config.run, env)
                 returns.setdefault(cell.dataset, tasks[key].mean_return)
             with about(f"Cell '{cell.title}'"):
-                refuse_other_actions(config.algorithm, tasks[key].episode)
+                method = (key, config.algorithm, config.learning.model_dump_json())
+                if method not in built:
+                    _build_networks(config, tasks[key].episode)
+                    built.add(method)
                 identity = self._identity(cell, values, {"env": env} | tasks[key].identity)
             if env is None and self.estimate:
                 identity["estimate"] = self.estimate.model_dump(mode="json") | _other_side(
@@ -124,6 +132,20 @@ def _config(cell: Cell) -> Config:
         if ":" in config.run.device:
             raise InputError("A sweep assigns GPUs itself. Choose them with CUDA_VISIBLE_DEVICES.")
     return config
+
+
+def _build_networks(config: Config, episode: Dataset) -> None:
+    """Meet the errors that an algorithm raises only then. A lack of memory fails its cell alone."""
+    algorithm, own = config.algorithm, config.learning
+    refuse_other_actions(algorithm, episode)
+    if reads_rewards(algorithm):
+        episode.require_rewards(algorithm.name)
+    layout = Layout(episode.team, own.sharing, own.agent_ids, own.last_action, episode.state_width)
+    sampler = Sampler(
+        episode, Scaling(episode.team, episode.state_width, False), windows_for(episode, own)
+    )
+    with torch.random.fork_rng([]), suppress(RuntimeError):
+        algorithm(own, layout, sampler)
 
 
 def _other_side(run: RunConfig) -> dict[str, Any]:

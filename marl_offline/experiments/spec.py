@@ -11,7 +11,7 @@ from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from marl_offline.errors import InputError
 from marl_offline.estimation.config import FitOptions
-from marl_offline.files import PathLike
+from marl_offline.files import PathLike, expanded
 from marl_offline.settings import Count, Seed, Settings, Share, merge, read_yaml
 
 Values = Annotated[list[Any], Field(min_length=1)]
@@ -129,8 +129,8 @@ class SweepSpec(Axes):
         spec = cls.parse(values, also_known=(f"base.{key}" for key in values))
         shared = {}
         if spec.base_config:
-            home = Path(config).expanduser().parent if config else Path()
-            shared = _plain(read_yaml(home / Path(spec.base_config).expanduser()))
+            home = expanded(config).parent if config else Path()
+            shared = _plain(read_yaml(home / expanded(spec.base_config)))
         replaced = {"out", "seed", "data"} if spec.datasets else {"out", "seed"}
         inherited = {key: value for key, value in shared.items() if key not in replaced}
         return spec.model_copy(update={"base": merge(inherited, spec.base)})

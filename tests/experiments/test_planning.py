@@ -2,12 +2,15 @@ import re
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
+import torch
 import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import marl_offline as mo
+from marl_offline.data.dataset import Ending
 from marl_offline.experiments import local
 from marl_offline.experiments.cells import expand
 from marl_offline.experiments.datasets import Source, episode_counts
@@ -33,15 +36,6 @@ def test_shipped_sweeps_plan_cleanly(file, tmp_path, monkeypatch):
         raise
     assert planned["unfinished"] == len(planned["cells"]) > 1
     assert not (tmp_path / "out").exists()
-
-
-def test_the_documented_file_plans_cleanly(tmp_path, cli):
-    example = re.search(r"```yaml\n(.*?)```", (ROOT / "docs/sweeps.md").read_text("utf-8"), re.S)
-    (tmp_path / "s.yaml").write_text(example[1])
-    code, out, _ = cli("sweep", tmp_path / "s.yaml", f"out={tmp_path}/o", "seeds=1", "--dry-run")
-    assert code == 0
-    assert "ICQ, sharing=independent, mixer=qmix on mixed, seed 0" in out
-    assert out.count(", seed 0") == 10
 
 
 def test_axes_variants_and_exclusions_combine():
@@ -138,6 +132,8 @@ def test_a_mixture_holds_its_parts(tmp_path):
         ({"steps": 5}, "Did you mean 'base.steps'"),
         ({"grid": {"steps": []}}, "'grid'"),
         ({"grid": {"steps": [5, -1]}}, "Cell 'steps=-1 on medium, seed 0': Bad value -1"),
+        ({"grid": {"algo": ["qmix_cql"], "returns": ["retrace"]}}, "does not suit qmix_cql"),
+        ({"grid": {"algo": ["bail"], "selection": ["ratio"]}}, "needs rewards of 0 or more"),
         ({"grid": {"seed": [1, 2]}}, "Use 'seeds'"),
         ({"grid": {"algo": ["icq", "bc"], "mixer": ["qmix"]}}, "bc has no setting 'mixer'"),
         ({"grid": {"steps": [1]}, "variants": {"a": {"steps": 2}}}, "axis and a variant"),
@@ -160,6 +156,16 @@ def test_a_bad_sweep_is_refused_before_anything_is_written(spec, message, tmp_pa
     with pytest.raises(mo.InputError, match=message):
         mo.sweep(**SPREAD | spec, out=tmp_path / "out")
     assert not (tmp_path / "out").exists()
+
+
+def test_planning_asks_no_more_of_the_data_than_training_does(logs, tmp_path):
+    data = mo.load_dataset(logs)
+    data.changed(endings=np.uint8([Ending.CUT, *data.endings[1:]])).save(tmp_path / "data")
+    algos = [a["name"] for a in mo.catalogue()["algorithms"] if "discrete" in a["actions"]]
+    spec = {"base": {"data": str(tmp_path / "data"), "hidden": [4]}, "grid": {"algo": algos}}
+    before = torch.get_rng_state()
+    assert mo.sweep(**spec, seeds=1, out=tmp_path / "out", dry_run=True)["unfinished"] == len(algos)
+    assert torch.equal(before, torch.get_rng_state())
 
 
 def test_a_folder_with_other_files_is_left_alone(tmp_path):

@@ -2,6 +2,7 @@ import csv
 import json
 import shutil
 import subprocess
+import sys
 from html.parser import HTMLParser
 
 import pytest
@@ -91,6 +92,28 @@ def test_too_few_seeds_are_named(invent):
     assert "| 5.00 |" in made["markdown"]
     assert "over training seeds (n=1)" in made["markdown"]
     assert "5.00 (too few seeds)" in made["markdown"]
+
+
+def test_episodes_at_the_step_cap_are_named(invent):
+    folder = invent(lambda cell: 5, seeds=2)
+    cell = folder.cell(folder.read_plan().cells[0].name)
+    capped = {"result": {"evaluation": {"mean_return": 5, "capped": 3}}}
+    cell.write(cell.read().model_copy(update=capped))
+    said = "1 of 2 runs had evaluation episodes cut off at the step cap."
+    assert said in mo.report(folder.path, figures=False)["notes"]
+
+
+def test_a_report_that_fails_leaves_the_earlier_one(invent, monkeypatch):
+    out = invent(lambda cell: 5, seeds=1).path / "report"
+    mo.report(out.parent, figures=False)
+    before = {file: file.read_bytes() for file in out.iterdir()}
+    monkeypatch.setitem(sys.modules, "matplotlib", None)
+    with pytest.raises(mo.InputError, match=r"marl-offline\[plots\]', or pass figures=false"):
+        mo.report(out.parent, digits=5)
+    monkeypatch.setattr("marl_offline.experiments.report.page", lambda *_: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        mo.report(out.parent, digits=5, figures=False)
+    assert {file: file.read_bytes() for file in out.iterdir()} == before
 
 
 def test_only_like_is_aggregated_with_like(invent):

@@ -3,6 +3,7 @@
 import copy
 import math
 import os
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -16,8 +17,8 @@ from marl_offline.data.scaling import Scaling
 from marl_offline.data.spaces import Array
 from marl_offline.data.team import Team
 from marl_offline.data.values import pack_masks, pack_observations, unpack_action
-from marl_offline.errors import InputError, unknown
-from marl_offline.files import PathLike
+from marl_offline.errors import DataWarning, InputError, unknown
+from marl_offline.files import PathLike, expanded
 from marl_offline.networks.layout import Layout
 from marl_offline.networks.network import Recurrence
 from marl_offline.networks.recipes import Deployable, rebuild
@@ -148,8 +149,8 @@ def load_policy(source: PathLike | Policy) -> Policy:
         return source
     if not isinstance(source, str | os.PathLike):
         raise InputError(f"Expected a run folder or a policy, not a {type(source).__name__}.")
-    path = Path(source).expanduser()
-    path = path / FILE_NAME if path.is_dir() else path
+    given = expanded(source)
+    path = given / FILE_NAME if given.is_dir() else given
     if not path.is_file():
         raise InputError(f"There is no trained policy at {path}.")
     header, tensors = read_tensors(path, "policy", VERSION)
@@ -158,4 +159,9 @@ def load_policy(source: PathLike | Policy) -> Policy:
     with torch.random.fork_rng([]):
         policy = Policy(layout, scaling, rebuild(layout, header["actor"]), header["origin"])
     policy.load_state_dict(tensors)
+    if (given / "config.yaml").exists() and not (given / "result.json").exists():
+        message = (
+            f"{given} has not finished, so this is its policy of step {policy.origin.get('step')}."
+        )
+        warnings.warn(message, DataWarning, stacklevel=2)
     return policy

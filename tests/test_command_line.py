@@ -1,6 +1,8 @@
 import json
+import signal
 import subprocess
 import sys
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -58,6 +60,9 @@ def test_list_names_algorithms_and_their_actions(cli):
         (["recover-rewards", "nowhere", "out=data"], "no run folder with a checkpoint"),
         (["collect", "env=spread", "tier=best", "out=data"], "'medium-replay'"),
         (["evaluate", "nowhere"], "no trained policy at nowhere"),
+        (["evaluate", "~runs/a"], "no trained policy at ~runs/a"),
+        (["collect", "env=pettingzoo:task.py", "out=data"], "without .py"),
+        (["collect", "env=gymnasium:CartPole-v1", "behaviour=medium", "out=data"], "train-online"),
     ],
 )
 def test_bad_input_gets_one_line(cli, words, message, tmp_path, monkeypatch):
@@ -66,6 +71,25 @@ def test_bad_input_gets_one_line(cli, words, message, tmp_path, monkeypatch):
     assert (code, out, error.count("\n")) == (2, "", 1)
     assert message in error
     assert not list(tmp_path.iterdir())
+
+
+def test_a_task_in_the_current_folder_is_told_how_to_be_found(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", [place for place in sys.path if place])
+    Path("my_task.py").touch()
+    assert "set PYTHONPATH=." in cli("collect", "env=pettingzoo:my_task", "out=data")[2]
+
+
+def test_the_version_is_printed(cli):
+    assert cli("--version") == (0, f"marl-offline {version('marl-offline')}\n", "")
+
+
+def test_sigterm_acts_as_ctrl_c(cli, monkeypatch):
+    outer = signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    monkeypatch.setitem(vars(mo), "sweep", lambda *_, **__: signal.raise_signal(signal.SIGTERM))
+    code, _, error = cli("sweep", "sweep.yaml")
+    assert signal.signal(signal.SIGTERM, outer) == signal.SIG_IGN
+    assert code == 130 and "Repeat the command" in error
 
 
 def test_help_imports_nothing_heavy():

@@ -27,6 +27,16 @@ def test_a_wrong_call_is_explained(arguments, message):
         policy.act(*arguments)
 
 
+def test_the_policy_of_an_unfinished_run_is_named_as_such(tmp_path, recwarn):
+    mo.train(algo="bc", data=mo.collect("spread", episodes=1), steps=2, out=tmp_path)
+    recwarn.clear()
+    mo.load_policy(tmp_path)
+    assert not recwarn
+    (tmp_path / "result.json").unlink()
+    with pytest.warns(mo.DataWarning, match="has not finished, so this is its policy of step 2"):
+        mo.load_policy(tmp_path)
+
+
 def test_something_that_is_no_policy_is_named():
     with pytest.raises(mo.InputError, match="not a dict"):
         mo.load_policy({})

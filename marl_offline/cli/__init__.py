@@ -1,6 +1,7 @@
 """The command line. Each verb calls the public function of its name, which loads on use."""
 
 import io
+import signal
 import sys
 import warnings
 from typing import Any
@@ -25,8 +26,11 @@ def main() -> None:
         )
 
     warnings.formatwarning = plain  # type: ignore[assignment]
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)  # as Ctrl-C does
     try:
         app(prog_name="marl-offline")
     except (InputError, TrainingError, OSError, MemoryError) as error:
         print(f"Error: {str(error) or 'out of memory'}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)
+    finally:
+        signal.signal(signal.SIGTERM, before)

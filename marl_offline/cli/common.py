@@ -12,7 +12,6 @@ from marl_offline.data.text import printable
 from marl_offline.errors import InputError
 
 app = typer.Typer(
-    help="Offline multi-agent reinforcement learning: train a team from logged episodes alone.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -24,6 +23,23 @@ Words = Annotated[
     typer.Argument(metavar="[CONFIG.yaml] [KEY=VALUE]...", help="Settings. Keys may be dotted."),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON value and nothing else.")]
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"marl-offline {version('marl-offline')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Offline multi-agent reinforcement learning: train a team from logged episodes alone."""
 
 
 def read_settings(words: list[str] | None, *required: str) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 import marl_offline as mo
-from marl_offline.cli.common import Json, Words, answer, app, as_text, read_settings
+from marl_offline.cli.common import Json, Words, answer, app, as_text, read_settings, resumable
 
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Validate and list the cells only.")]
 
@@ -41,7 +41,7 @@ def sweep(
         counts = summary | {"cells": len(summary["cells"]), "ranking": None}
         return "\n".join([*lines, as_text(counts)])
 
-    answer(work, as_json, render)
+    answer(resumable(work), as_json, render)
     if summary["ran"] and summary["failed"]:
         raise typer.Exit(1)
 

@@ -26,8 +26,7 @@ from marl_offline.files import PathLike
 from marl_offline.policy import Policy, load_policy
 from marl_offline.rollout.team_data import team_data
 from marl_offline.settings import merge
-from marl_offline.threads import cpu_threads
-from marl_offline.training.launch import MAX_DEFAULT_THREADS
+from marl_offline.threads import cpu_threads, default_threads
 
 Source = Policy | PathLike
 MIN_EPISODES = 10
@@ -57,7 +56,7 @@ def estimate(runs: Source | Sequence[Source], data: Any, **options: Any) -> list
             DataWarning,
             stacklevel=2,
         )
-    threads = config.threads or min(torch.get_num_threads(), MAX_DEFAULT_THREADS)
+    threads = config.threads or default_threads()
     with torch.random.fork_rng([]), torch.no_grad(), cpu_threads(threads):
         rows = _estimates(policies, JointLog(logs), config)
     ranks = stats.rankdata([-row["value"] for row in rows], "min").tolist()

@@ -1,10 +1,9 @@
 """Whether a policy was trained on the episodes that judge it, as far as their records tell."""
 
-from pathlib import Path
 from typing import Any
 
 from marl_offline.data.dataset import Dataset
-from marl_offline.files import PathLike
+from marl_offline.files import PathLike, expanded
 from marl_offline.policy import Policy
 from marl_offline.training.folder import RunFolder
 
@@ -14,9 +13,7 @@ Origin = dict[str, Any]
 def was_trained_on(data: Dataset, policy: Policy, source: Policy | PathLike) -> bool:
     """True if the content is the same, or the source is and no split keeps the two apart."""
     checkpoint = (
-        None
-        if isinstance(source, Policy)
-        else RunFolder(Path(source).expanduser()).read_checkpoint()
+        None if isinstance(source, Policy) else RunFolder(expanded(source)).read_checkpoint()
     )
     origin = policy.origin.get("data") or {}
     content = checkpoint[0]["fingerprint"] if checkpoint else origin.get("sha256")

@@ -14,7 +14,7 @@ from torch.export import Dim, ExportedProgram
 from marl_offline.errors import InputError, require, unknown
 from marl_offline.exporting.graphs import AgentStep, TeamStep
 from marl_offline.exporting.manifest import manifest
-from marl_offline.files import PathLike, atomic
+from marl_offline.files import PathLike, atomic, expanded
 from marl_offline.policy import Policy, load_policy
 from marl_offline.rollout.options import Text
 from marl_offline.settings import Settings
@@ -38,7 +38,7 @@ def export(policy: Policy | PathLike, out: PathLike, **options: Any) -> dict[str
     It replaces an earlier export at `out`, and no other file.
     """
     config = ExportConfig.parse(options | {"out": out})
-    path = config.out.expanduser()
+    path = expanded(config.out)
     if path.suffix not in (".onnx", ".pt2") or path.is_dir():
         raise InputError(f"'out' should be a file that ends in .onnx or .pt2, not {path}.")
     if path.exists() and (held := path.read_bytes()) and METADATA_KEY.encode() not in held:

@@ -4,7 +4,6 @@ import os
 from collections.abc import Callable, Mapping
 from hashlib import sha256
 from inspect import signature
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from marl_offline.data.spaces import Array, Box
 from marl_offline.data.team import Team
 from marl_offline.data.values import pack_action, unpack_observation
 from marl_offline.errors import InputError, unknown
+from marl_offline.files import expanded
 from marl_offline.rollout.interface import Behaviour, Environment, Frame
 
 if TYPE_CHECKING:
@@ -32,8 +32,11 @@ def find_behaviour(
         return lambda: environment.behaviour(choice), {"behaviour": choice}
     if choice == "random":
         return lambda: random_behaviour(environment.team), {"behaviour": choice}
-    if isinstance(choice, str) and not Path(choice).expanduser().exists():
-        raise unknown("behaviour or run folder", choice, ["random", *environment.behaviours])
+    if isinstance(choice, str) and not expanded(choice).exists():
+        error = unknown("behaviour or run folder", choice, ["random", *environment.behaviours])
+        if environment.behaviours:
+            raise error
+        raise InputError(f"{error} For better data, train-online makes a run to collect from.")
     from marl_offline.policy import Policy, load_policy
 
     if callable(choice) and not isinstance(choice, Policy):
@@ -73,7 +76,7 @@ def random_behaviour(team: Team) -> Behaviour:
 
 def function_behaviour(function: Callable[..., Any], team: Team) -> Behaviour:
     """Calls `function` with one episode's observations by agent, and `legal` if it takes that."""
-    takes_masks, slots = "legal" in signature(function).parameters, team.action_slots()
+    takes_masks, slots = _takes_masks(function), team.action_slots()
     dtype = np.float32 if team.action_kind == "continuous" else int
 
     def act(frame: Frame, running: Array, rng: np.random.Generator) -> Array:
@@ -98,6 +101,19 @@ def function_behaviour(function: Callable[..., Any], team: Team) -> Behaviour:
         return actions
 
     return act
+
+
+def _takes_masks(function: Callable[..., Any]) -> bool:
+    """Refuses a function that cannot be called as a behaviour."""
+    try:
+        takes = signature(function)
+        masks = {"legal": None} if "legal" in takes.parameters else {}
+        takes.bind(None, **masks)
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            f"The function should take (observations) or (observations, legal): {error}."
+        ) from None
+    return bool(masks)
 
 
 def policy_behaviour(policy: "Policy", environment: Environment) -> BehaviourFactory:

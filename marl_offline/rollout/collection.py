@@ -1,12 +1,11 @@
 """`collect`: logged episodes from a scripted or trained behaviour."""
 
 from contextlib import ExitStack
-from pathlib import Path
 from typing import Any, Literal
 
 from marl_offline.data.dataset import Dataset
 from marl_offline.errors import InputError
-from marl_offline.files import PathLike
+from marl_offline.files import PathLike, expanded
 from marl_offline.rollout.behaviours import find_behaviour
 from marl_offline.rollout.environments import open_environment
 from marl_offline.rollout.episodes import play, report_cap, with_progress
@@ -59,7 +58,7 @@ def collect(
             origin["episodes"] = config.episodes
         log = Log(team, origin)
         if out is not None:
-            log = Journal(team, origin, Path(out).expanduser().resolve())
+            log = Journal(team, origin, expanded(out).resolve())
             stack.enter_context(log.opened())
         for count, acting in enumerate(players, 1):
             episodes = range(log.episodes, config.episodes * count // len(players))

@@ -62,5 +62,4 @@ class Experience:
         """Go back to what a checkpoint counted. A killed run may have saved one part more."""
         assert self.run
         (self.parts, self.episodes, self.steps), self.unsaved = counts, []
-        for path in [_part_path(self.run, self.parts), *(self.run / FOLDER).glob(f".*{PARTIAL}")]:
-            path.unlink(missing_ok=True)
+        _part_path(self.run, self.parts).unlink(missing_ok=True)

@@ -8,18 +8,19 @@ import shutil
 import time
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from filelock import FileLock, Timeout
 
 from marl_offline.data.building import build_dataset
 from marl_offline.data.dataset import Dataset
 from marl_offline.data.formats import load_dataset, native
 from marl_offline.data.team import Team
+from marl_offline.data.text import natural_order
 from marl_offline.errors import DataWarning, InputError
+from marl_offline.locks import locked
 from marl_offline.rollout.episodes import Rows
 
 SAVE_SECONDS = 1.0  # the most work that finished episodes wait for before they are saved
@@ -67,24 +68,17 @@ class Journal(Log):
 
     @contextmanager
     def opened(self) -> Iterator[None]:
-        self.folder.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(self.folder / ".lock")
-        try:
-            lock.acquire(timeout=0)
-        except Timeout:
-            raise InputError(f"Another process is collecting {self.out}.") from None
-        try:
+        lock = self.folder / ".lock"
+        with ExitStack() as stack:
+            stack.callback(self._remove_folder)
+            stack.enter_context(locked(lock, f"Another process is collecting {self.out}."))
+            stack.callback(lock.unlink)
             self._recover()
             try:
                 yield
             except BaseException:
                 self._keep_unfinished()
                 raise
-        finally:
-            Path(lock.lock_file).unlink()
-            lock.release()
-            with suppress(OSError):  # it stays while it holds parts
-                self.folder.rmdir()
 
     def add(self, rows: Rows) -> None:
         super().add(rows)
@@ -103,10 +97,13 @@ class Journal(Log):
         return self.folder / f"part-{index}"
 
     def _recover(self) -> None:
-        if native.recognises(self.out) and UNFINISHED in load_dataset(self.out).notes:
-            self._own(self.out)
-            self._remove_parts()  # `out` holds their episodes
-            self.out.rename(self._part_path(0))
+        if native.recognises(self.out):
+            unfinished = UNFINISHED in load_dataset(self.out).notes
+            if unfinished or any(self.folder.glob("*part-*")):
+                self._own(self.out)
+                self._remove_parts()  # `out` holds their episodes
+            if unfinished:
+                self.out.rename(self._part_path(0))
         native.free_path(self.out)
         while (path := self._part_path(self.saved)).exists():
             self.parts.append(self._own(path).arrays())
@@ -137,6 +134,14 @@ class Journal(Log):
         data.save(self.out)
         self._remove_parts()
 
+    def _remove_folder(self) -> None:
+        with suppress(OSError):  # it stays while it holds parts, or another process's lock
+            self.folder.rmdir()
+
     def _remove_parts(self) -> None:
-        for path in [*self.folder.glob("part-[0-9]*"), *self.folder.glob(".part-*")]:
+        """A kill on the way leaves whole parts, with no gap in their numbers."""
+        for path in self.folder.glob(".part-*"):
             shutil.rmtree(path)
+        parts = sorted(self.folder.glob("part-[0-9]*"), key=lambda path: natural_order(path.name))
+        for path in reversed(parts):
+            shutil.rmtree(path.rename(path.with_name(f".{path.name}")))

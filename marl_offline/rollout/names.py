@@ -4,6 +4,8 @@ from collections.abc import Callable
 from functools import cache, partial
 from importlib import import_module
 from importlib.metadata import entry_points, packages_distributions, version
+from importlib.util import find_spec
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
@@ -35,10 +37,14 @@ def find_factory(name: str) -> Factory:
 def _module(name: str) -> ModuleType:
     if (package := name.partition(".")[0]) in EXTRAS:
         require(package, EXTRAS[package])
+    if (Path(f"{package}.py").is_file() or Path(package).is_dir()) and not find_spec(package):
+        raise ImportError(f"{package} is in the current folder, so set PYTHONPATH=. to import it.")
     return import_module(name)
 
 
 def _pettingzoo(target: str) -> Factory:
+    if target.endswith(".py"):
+        raise ValueError("name a module as for import, without .py, and put it on PYTHONPATH.")
     package, _, last = target.rpartition(".")
     # MaMuJoCo's module can be reached only as an attribute of its package.
     module = (package and vars(_module(package)).get(last)) or _module(target)

@@ -11,7 +11,7 @@ from pydantic import ValidationError
 from marl_offline.data.dataset import Dataset
 from marl_offline.data.spaces import Record
 from marl_offline.errors import DataWarning, InputError
-from marl_offline.files import PathLike, write_text
+from marl_offline.files import PathLike, expanded, write_text
 from marl_offline.policy import load_policy
 from marl_offline.rollout.alignment import comparing
 from marl_offline.rollout.behaviours import BehaviourFactory, find_behaviour, policy_behaviour
@@ -63,7 +63,7 @@ class Tier:
     def __init__(self, run: Any, name: str, medium_level: float, environment: Environment) -> None:
         if not isinstance(run, str | os.PathLike):
             raise InputError(f"{NEEDS_RUN}, not a {type(run).__name__}.")
-        self.run, self.environment = Path(run).expanduser(), environment
+        self.run, self.environment = expanded(run), environment
         self.index = _read_index(self.run)
         self.team = load_policy(self.run).team
         with comparing("run", "environment"):

@@ -4,6 +4,7 @@ import random
 import signal
 import subprocess
 import sys
+from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
@@ -94,7 +95,7 @@ def interrupted(tmp_path, monkeypatch):
     monkeypatch.setenv("FAULT", "SIGINT")
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     with pytest.raises(KeyboardInterrupt), pytest.warns(mo.DataWarning, match="the 8 finished"):
-        mo.collect(FRAGILE, episodes=20, out=tmp_path / "data")
+        mo.collect(FRAGILE, episodes=20, env_workers=1, out=tmp_path / "data")
     signal.signal(signal.SIGINT, before)
     monkeypatch.delenv("FAULT")
     return tmp_path / "data"
@@ -129,6 +130,15 @@ def test_a_killed_collection_keeps_its_episodes(tmp_path):
     assert list(tmp_path.iterdir()) == [out]
 
 
+def test_parts_that_outlive_a_finished_collection_are_removed(tmp_path):
+    data = mo.collect("spread", episodes=1, out=tmp_path / "data")
+    for name in ("part-0", ".part-1"):
+        data.save(tmp_path / "data.collecting" / name)
+    with pytest.raises(mo.InputError, match="already exists"):
+        mo.collect("spread", episodes=1, out=tmp_path / "data")
+    assert list(tmp_path.iterdir()) == [tmp_path / "data"]
+
+
 def test_a_path_in_use_is_refused(tmp_path):
     mo.collect("spread", episodes=1, out=tmp_path / "done")
     with pytest.raises(mo.InputError, match="already exists"):
@@ -151,7 +161,10 @@ def test_origin_is_recorded_and_compared(cli, spread_run, tmp_path):
     words = ["env=spread", f"behaviour={spread_run.path}", "env_args.max_cycles=5", "episodes=2"]
     code, printed, _ = cli("collect", *words, f"out={tmp_path / 'data'}", "--json")
     assert code == 0 and json.loads(printed)["steps"] == 10
-    origin = mo.load_dataset(tmp_path / "data").origin
+    data = mo.load_dataset(tmp_path / "data")
+    origin = data.origin
+    recorded = [origin[key] for key in ("env", "env_version", "env_args", "sha256")]
+    assert recorded == ["spread", version("marl-offline"), {"max_cycles": 5}, data.fingerprint]
     assert origin["behaviour"] == str(spread_run.path) and len(origin["behaviour_sha256"]) == 64
     assert version_warnings(origin, open_environment("spread", {"max_cycles": 5})) == []
     changed = version_warnings(origin | {"env_version": "0"}, open_environment("spread", {}))

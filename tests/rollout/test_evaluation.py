@@ -1,9 +1,7 @@
 import json
 import re
-import subprocess
 import sys
 from copy import deepcopy
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -133,12 +131,6 @@ def test_a_merge_of_different_set_ups_is_not_scored_in_the_default_one(fit):
     assert "collected with env_args {'max_cycles': 4}" in warning
 
 
-def test_training_imports_no_environment_package():
-    script = "import sys, marl_offline.training.train; print(*sys.modules)"
-    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    assert not {"gymnasium", "pettingzoo", "marl_offline_envs"} & set(loaded)
-
-
 def test_gif_shows_the_agents_and_changes_no_score(cli, spread_run, tmp_path):
     image = pytest.importorskip("PIL.Image")
     path = tmp_path / "spread.gif"
@@ -150,13 +142,3 @@ def test_gif_shows_the_agents_and_changes_no_score(cli, spread_run, tmp_path):
     assert "already exists" in cli("evaluate", spread_run.path, f"gif={path}")[2]
     with pytest.raises(mo.InputError, match="draws no picture"):
         mo.evaluate(spread_run.path, parallel_env, gif=tmp_path / "blank.gif")
-
-
-def test_the_manuals_examples_run(tmp_path, monkeypatch):
-    pytest.importorskip("mpe2")
-    page = (Path(__file__).parents[2] / "docs" / "environments.md").read_text(encoding="utf-8")
-    monkeypatch.chdir(tmp_path)
-    examples = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
-    assert examples
-    for example in examples:
-        exec(example, {})

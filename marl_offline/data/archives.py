@@ -6,6 +6,7 @@ from zipfile import ZipFile
 
 from marl_offline.data.limits import check_declared, size_text
 from marl_offline.errors import InputError
+from marl_offline.files import writing
 
 MAX_MEMBERS = 1_000_000
 
@@ -30,4 +31,5 @@ def unpack(path: Path, folder: Path) -> None:
         size = sum(member.file_size for member in members)
         check_declared(size, path.stat().st_size)
         require_disk(folder, size)
-        archive.extractall(folder)
+        with writing(folder):
+            archive.extractall(folder)

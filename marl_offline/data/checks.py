@@ -56,6 +56,8 @@ def check_layout(data: Dataset) -> None:
     if data.legal is not None:
         expected["legal"] = (*rows, team.action_slots().shape[1])
     if data.state is not None:
+        if not data.state.size:
+            raise InputError("'state' is empty. Leave it out if there is no global state.")
         expected["state"] = (rows[0], *data.state.shape[-1:])
     for name, array in data.arrays().items():
         if array.shape != (shape := expected.get(name, rows)):

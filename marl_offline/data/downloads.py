@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 from collections.abc import Callable
 from http.client import HTTPException
 from pathlib import Path
@@ -19,7 +18,7 @@ from marl_offline.data.formats.minari_writer import minari_root
 from marl_offline.data.limits import read_json
 from marl_offline.data.public import D4RL_FILES, HOSTS, OG_MARL_FILES
 from marl_offline.errors import InputError, unknown
-from marl_offline.files import PARTIAL, atomic
+from marl_offline.files import atomic
 
 TIMEOUT_SECONDS = 60
 BLOCK_BYTES = 1 << 20
@@ -118,9 +117,6 @@ def _cached(name: str, fill: Callable[[Path], None]) -> Path:
     path.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(path.with_name(f".{path.name}.lock")):
         if not path.exists():
-            # Left by a download that was killed. The lock shows that none is under way.
-            for stale in path.parent.glob(f".{path.name}.*{PARTIAL}"):
-                shutil.rmtree(stale) if stale.is_dir() else stale.unlink()
             with atomic(path) as scratch:
                 fill(scratch)
     return path

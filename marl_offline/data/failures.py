@@ -1,5 +1,6 @@
 """Whatever goes wrong inside a file's reader becomes an `InputError` that names the file."""
 
+import errno
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,6 +15,7 @@ DAMAGE = (
     *(OSError, EOFError, BadZipFile, zlib.error, SyntaxError, TokenError),
     *(ArithmeticError, AttributeError, LookupError, RuntimeError, TypeError, ValueError),
 )
+NOT_THE_FILES_FAULT = (errno.EACCES, errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
 
 
 @contextmanager
@@ -24,5 +26,6 @@ def reading(source: object) -> Iterator[None]:
         raise InputError(printable(f"{source}: {error}")) from None
     except DAMAGE as error:
         reason = " ".join(str(error).split())[:400]
-        message = f"Cannot read {source}, which may be damaged or cut short: {reason}"
-        raise InputError(printable(message)) from error
+        sound = getattr(error, "errno", None) in NOT_THE_FILES_FAULT
+        guess = "" if sound else ", which may be damaged or cut short"
+        raise InputError(printable(f"Cannot read {source}{guess}: {reason}")) from error

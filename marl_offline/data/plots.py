@@ -7,7 +7,7 @@ import numpy as np
 
 from marl_offline.data.text import printable
 from marl_offline.errors import InputError, require
-from marl_offline.files import atomic
+from marl_offline.files import atomic, expanded
 
 SUFFIXES = (".png", ".pdf", ".svg")
 MAX_ROWS = 24  # of the coverage map
@@ -27,7 +27,7 @@ def save_plot(summary: dict[str, Any], path: Path) -> None:
         _histogram(returns, summary["returns"], "Team return of finished episodes")
         _histogram(lengths, summary["lengths"], "Episode length")
         _coverage(coverage, summary["action_coverage"])
-        with atomic(path.expanduser()) as scratch:
+        with atomic(expanded(path)) as scratch:
             figure.savefig(scratch, format=path.suffix[1:].lower(), dpi=130)
 
 

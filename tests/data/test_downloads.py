@@ -57,7 +57,7 @@ def test_a_broken_download_leaves_nothing(server, d4rl, write_hdf5, tmp_path, ex
         mo.download("d4rl:hopper-medium-replay-v2")
     assert not cached_files(tmp_path)
     server.extra_length = 0
-    (tmp_path / "cache/d4rl/.hopper-medium-replay-v2.hdf5.killed.partial").write_text("half")
+    (tmp_path / "cache/d4rl/.hopper-medium-replay-v2.hdf5.0123abcd.partial").write_text("half")
     assert mo.download("d4rl:hopper-medium-replay-v2").read_bytes() == server.files[HOPPER]
     assert len(cached_files(tmp_path)) == 1
 

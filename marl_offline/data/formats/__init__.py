@@ -31,6 +31,7 @@ from marl_offline.data.merging import merge_datasets
 from marl_offline.data.subsets import Subset, take_subset
 from marl_offline.data.text import listed
 from marl_offline.errors import InputError
+from marl_offline.files import expanded
 from marl_offline.settings import Count, Settings, merge
 
 # d3rlpy 1.0 files also have D4RL's keys, so they are tried first.
@@ -80,7 +81,7 @@ def _load(source: Any, time_limit: int | None, mapping: LogMapping | None) -> Da
 
 
 def _locate(name: str) -> Path:
-    path = Path(name).expanduser()
+    path = expanded(name)
     if name and (path.exists() or _archive(path)):
         return path
     from marl_offline.data.downloads import is_public_name, local_minari, public_path

@@ -5,10 +5,10 @@ import os
 import re
 from pathlib import Path
 
-import h5py
 import numpy as np
 
 from marl_offline.data.dataset import Dataset, Ending
+from marl_offline.data.formats.hdf5_writer import new_hdf5
 from marl_offline.data.formats.minari import HEADER, MAIN_FILE
 from marl_offline.data.formats.minari_spaces import Keys, describe, hdf5_key, keyed_leaves
 from marl_offline.data.formats.native import free_path
@@ -52,7 +52,7 @@ def write(data: Dataset, path: PathLike) -> tuple[int, int, list[str]]:
     first_rows = data.first_rows
     with atomic(path) as folder:
         (folder / "data").mkdir(parents=True)
-        with h5py.File(folder / "data" / MAIN_FILE, "w", track_order=True) as file:
+        with new_hdf5(folder / "data" / MAIN_FILE) as file:
             for index, episode in enumerate(kept.tolist()):
                 rows = first_rows[episode] + np.arange(lengths[episode] + 1)
                 rows[-1] -= lost[episode] and not shortened[episode]  # unused after a terminal
@@ -68,7 +68,7 @@ def write(data: Dataset, path: PathLike) -> tuple[int, int, list[str]]:
 
 
 def _dataset_id(path: Path) -> str:
-    root = minari_root().absolute()
+    root = minari_root().resolve()
     name = path.relative_to(root).as_posix() if path.is_relative_to(root) else path.name
     name = re.sub(r"[^-\w/]", "_", name)
     return name if re.search(r".-v\d+$", name) else f"{name}-v0"

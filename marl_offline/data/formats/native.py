@@ -1,17 +1,18 @@
 """Our own format: a folder with `dataset.json` and one memory-mappable `.npy` file per array."""
 
 import json
+import os
 from pathlib import Path
 
 import numpy as np
 
 from marl_offline.data.checks import check_layout
 from marl_offline.data.dataset import Dataset
-from marl_offline.data.formats.npy import map_npy
+from marl_offline.data.formats.npy import map_npy, write_npy
 from marl_offline.data.limits import read_json
 from marl_offline.data.team import Team
 from marl_offline.errors import InputError
-from marl_offline.files import PathLike, atomic
+from marl_offline.files import PathLike, atomic, expanded
 
 NAME = "marl-offline"
 VERSION = 1
@@ -59,10 +60,12 @@ def read(path: Path, time_limit: int | None) -> Dataset:
 
 
 def free_path(path: PathLike) -> Path:
-    """Refuse a destination that already holds something."""
-    path = Path(path).expanduser().absolute()
+    """Refuse a destination that already holds something, or that cannot be replaced."""
+    path = Path(os.path.realpath(expanded(path)))
     if path.exists() and (not path.is_dir() or any(path.iterdir())):
         raise InputError(f"{path} already exists. Choose another path, or remove it first.")
+    if os.path.ismount(path) or (path.exists() and path.samefile(os.curdir)):
+        raise InputError(f"{path} is a mount point or the current folder. Name a path inside it.")
     return path
 
 
@@ -81,4 +84,4 @@ def write(data: Dataset, path: PathLike) -> None:
         folder.mkdir()
         (folder / HEADER).write_text(json.dumps(header, indent=1, default=repr), encoding="utf-8")
         for name, array in data.arrays().items():
-            np.save(folder / f"{name}.npy", array, allow_pickle=False)
+            write_npy(folder / f"{name}.npy", array)

@@ -1,6 +1,7 @@
 """NumPy's files, with declared sizes checked first and nothing unpickled."""
 
 from pathlib import Path
+from types import SimpleNamespace
 from zipfile import ZipFile
 
 import numpy as np
@@ -16,6 +17,12 @@ def map_npy(path: Path) -> Array:
         return np.asarray(np.lib.format.open_memmap(path, mode="r"))
     except (ValueError, OverflowError) as error:
         raise InputError(f"{path.name} is damaged, cut short or pickled: {error}") from None
+
+
+def write_npy(path: Path, array: Array) -> None:
+    """Python does the writing: given a real file, NumPy ignores a failure of its last bytes."""
+    with path.open("wb") as file:
+        np.save(SimpleNamespace(write=file.write), array, allow_pickle=False)
 
 
 def read_member(archive: ZipFile, name: str) -> Array:

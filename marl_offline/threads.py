@@ -5,6 +5,12 @@ from contextlib import contextmanager
 
 import torch
 
+MAX_DEFAULT_THREADS = 4  # small networks gain nothing from more
+
+
+def default_threads() -> int:
+    return min(torch.get_num_threads(), MAX_DEFAULT_THREADS)
+
 
 @contextmanager
 def cpu_threads(count: int) -> Iterator[None]:

@@ -5,7 +5,6 @@ what it would have done, which is the paper's β_i = 1[i = 1].
 """
 
 from dataclasses import replace
-from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
@@ -14,7 +13,7 @@ import numpy as np
 from marl_offline.data.dataset import Dataset
 from marl_offline.data.spaces import Array
 from marl_offline.errors import InputError
-from marl_offline.files import PathLike
+from marl_offline.files import PathLike, expanded
 from marl_offline.online.config import DaggerConfig
 from marl_offline.online.trainer import OnlineTrainer, opened
 from marl_offline.rollout.behaviours import BehaviourFactory, find_behaviour, policy_behaviour
@@ -59,7 +58,7 @@ def dagger(config: PathLike | None = None, **overrides: Any) -> Run:
 
 
 def _imported(expert: Any) -> Any:
-    if not isinstance(expert, str) or ":" not in expert or Path(expert).expanduser().exists():
+    if not isinstance(expert, str) or ":" not in expert or expanded(expert).exists():
         return expert
     try:
         return resolve_name(expert)

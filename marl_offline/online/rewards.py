@@ -35,7 +35,9 @@ def recover_rewards(
         data, options = trained.settings["data"], merge(trained.loading, options)
         if data is None:
             raise InputError("The run has no path for its data, so the setting 'data' is required.")
-    given = team_data(load_dataset(data, **options), trained.settings["team"], None)
+    given = load_dataset(data, **options)
+    given.check()
+    given = team_data(given, trained.settings["team"], None)
     with comparing("data", "run"):
         given = adopt_spaces(given, alignment.team)
     aligned, config = alignment(given), algorithm.Config.parse(trained.learning)

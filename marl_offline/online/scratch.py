@@ -18,6 +18,7 @@ from marl_offline.tensorfile import Tensors
 from marl_offline.training.config import Config
 from marl_offline.training.fitting import reads_rewards
 from marl_offline.training.folder import RunFolder
+from marl_offline.training.interrupts import held_interrupt
 from marl_offline.training.launch import Run, folder_at, launch, recorded_settings
 from marl_offline.training.values import require_critic
 
@@ -84,7 +85,11 @@ class Scratch(OnlineTrainer):
         step = self.learner.step
         due = step >= min(self._next_snapshot(), self.settings["steps"])
         if self.folder and due and step not in (snapshot.step for snapshot in self.snapshots):
-            self._snapshot(self.folder)
+            with held_interrupt() as interrupted:
+                self._snapshot(self.folder)
+                if interrupted:
+                    self._require_finite(weights_too=True)
+                    self._save()
         super()._evaluate_if_due()
 
     def _snapshot(self, folder: RunFolder) -> None:

@@ -1,9 +1,8 @@
-"""A run's folder, opened to go on from its networks. Nothing in it is changed."""
+"""A finished run's folder, opened to go on from its networks. Nothing in it is changed."""
 
 import os
 from dataclasses import replace
 from hashlib import sha256
-from pathlib import Path
 from typing import Any
 
 from marl_offline.algorithms import AlgorithmConfig, find_algorithm
@@ -11,6 +10,7 @@ from marl_offline.data.dataset import Dataset
 from marl_offline.data.formats import LoadOptions
 from marl_offline.data.sampling import Windows
 from marl_offline.errors import InputError
+from marl_offline.files import expanded
 from marl_offline.policy import load_policy
 from marl_offline.rollout.alignment import Alignment
 from marl_offline.training.fitting import windows_for
@@ -24,17 +24,27 @@ class TrainedRun:
         path = run.path if isinstance(run, Run) else run
         if not isinstance(path, str | os.PathLike):
             raise InputError("This needs the folder of a run, which train makes when given 'out'.")
-        self.path = Path(path).expanduser()
+        self.path = expanded(path)
         checkpoint = RunFolder(self.path).read_checkpoint()
         if checkpoint is None:
             raise InputError(f"There is no run folder with a checkpoint at {self.path}.")
         self.header, self.tensors = checkpoint
         self.settings: dict[str, Any] = self.header["settings"]
+        step, steps = self.header["step"], self.settings["steps"]
+        if step < steps:
+            raise self._unfinished(f"it is at step {step:,} of {steps:,}")
         self.algorithm, self.policy = find_algorithm(self.settings["algo"]), load_policy(self.path)
+        if self.policy.origin["step"] != step:
+            raise self._unfinished("its policy is not of its last step")
         self.learning = self._some(self.algorithm.Config.model_fields)
         self.loading = self._some(LoadOptions.model_fields)
         layout, joined = self.policy.layout, self.header.get("joined_state", False)
         self.alignment = Alignment(layout.team, layout.stored_state_width, joined)
+
+    def _unfinished(self, sign: str) -> InputError:
+        return InputError(
+            f"The run in {self.path} is unfinished: {sign}. Repeat its command to finish it."
+        )
 
     def _some(self, names: Any) -> dict[str, Any]:
         return {name: value for name, value in self.settings.items() if name in names}

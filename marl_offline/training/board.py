@@ -7,6 +7,8 @@ from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 
+from marl_offline.files import writing
+
 
 class Board:
     """Starts from `history`, so that a resumed run shows each step once."""
@@ -22,7 +24,7 @@ class Board:
         self._append([_event(row) for row in rows])
 
     def _append(self, events: list[Event]) -> None:
-        with self.path.open("ab") as file:
+        with writing(self.path), self.path.open("ab") as file:
             for event in events:
                 RecordWriter(file).write(event.SerializeToString())
 

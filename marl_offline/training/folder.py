@@ -3,17 +3,16 @@
 import json
 import platform
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import yaml
-from filelock import FileLock, Timeout
 
 from marl_offline.errors import InputError
 from marl_offline.files import PARTIAL, write_text
+from marl_offline.locks import locked
 from marl_offline.policy import FILE_NAME, Policy
 from marl_offline.rollout import experience
 from marl_offline.tensorfile import Tensors, read_tensors, write_tensors
@@ -32,32 +31,20 @@ class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
 
-    @contextmanager
-    def locked(self) -> Iterator[None]:
+    def locked(self) -> AbstractContextManager[None]:
         """Claim the folder, which must be empty or an earlier attempt at a run."""
         if self.path.exists() and not self._is_free_or_a_run():
             raise InputError(
                 f"{self.path} is a file, or holds other files. Choose a new folder for the run."
             )
-        self.path.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(self.path / LOCK)
-        try:
-            lock.acquire(timeout=0)
-        except Timeout:
-            raise InputError(f"Another process is training in {self.path}.") from None
-        try:
-            for leftover in self.path.glob(f".*{PARTIAL}"):
-                leftover.unlink()
-            yield
-        finally:
-            lock.release()
+        return locked(self.path / LOCK, f"Another process is training in {self.path}.")
 
     def _is_free_or_a_run(self) -> bool:
         if not self.path.is_dir():
             return False
-        names = [file.name for file in self.path.iterdir()]
+        names = {file.name for file in self.path.iterdir()}
         if experience.is_at_most_opening(self.path):  # it is saved just before the first checkpoint
-            names.remove(experience.FOLDER)
+            names.discard(experience.FOLDER)
         return CHECKPOINT in names or all(n == LOCK or n.endswith(PARTIAL) for n in names)
 
     def has_checkpoint(self) -> bool:

@@ -10,14 +10,13 @@ from typing import Any
 import torch
 
 from marl_offline.errors import InputError, TrainingError
+from marl_offline.files import expanded
 from marl_offline.policy import Policy
-from marl_offline.threads import cpu_threads
+from marl_offline.threads import cpu_threads, default_threads
 from marl_offline.training.config import Config
 from marl_offline.training.engines import default_engine
 from marl_offline.training.folder import RunFolder
 from marl_offline.training.trainer import Trainer
-
-MAX_DEFAULT_THREADS = 4  # small networks gain nothing from more
 
 
 @dataclass(frozen=True)
@@ -50,7 +49,7 @@ def recorded_path(source: Any) -> Any:
 def folder_at(out: Any) -> RunFolder | None:
     if not isinstance(out, str | os.PathLike | None):
         raise InputError(f"'out' should be the path of a folder, not {out!r}. In YAML, quote it.")
-    return None if out is None else RunFolder(Path(os.path.expanduser(out)))  # noqa: PTH111
+    return None if out is None else RunFolder(expanded(out))
 
 
 def launch(
@@ -94,7 +93,7 @@ def _resolve_machine(settings: dict[str, Any]) -> dict[str, Any]:
     )
     if engine != "eager" and (engine == "cuda_graph") != (device.type == "cuda"):
         raise InputError(f"The engine {engine} does not run on the device {device}.")
-    threads = settings["threads"] or min(torch.get_num_threads(), MAX_DEFAULT_THREADS)
+    threads = settings["threads"] or default_threads()
     return {"device": str(device), "engine": engine, "threads": threads}
 
 

@@ -66,8 +66,9 @@ class Learner:
 
     @classmethod
     def create(cls, algo: str, data: Any, device: str = "cpu", **options: Any) -> "Learner":
-        algorithm = find_algorithm(algo)
-        return cls(algorithm, algorithm.Config.parse(options), load_dataset(data), device)
+        algorithm, data = find_algorithm(algo), load_dataset(data)
+        data.verify()
+        return cls(algorithm, algorithm.Config.parse(options), data, device)
 
     @property
     def parameters(self) -> int:

@@ -113,7 +113,7 @@ class Trainer:
         return step == self.settings["steps"] or bool(step and every and step % every == 0)
 
     def _train_until(self, stop: int) -> None:
-        """Ctrl-C waits for the stop, where the state is whole and can be saved."""
+        """An interrupt waits for the stop, where the state is whole and can be saved."""
         with held_interrupt() as interrupted:
             started = time.perf_counter()
             self.loop.run_until(stop)

@@ -10,6 +10,7 @@ from online_tasks import Ragged, Signal
 import marl_offline as mo
 from marl_offline.algorithms import registered
 from marl_offline.algorithms.config import CriticConfig
+from marl_offline.training.trainer import Trainer
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(made for train-online|was set up with)")
 TINY = {"hidden": [8], "steps": 2, "batch_size": 6}
@@ -130,6 +131,18 @@ def test_other_runs_and_folders_are_refused(start, logs, tmp_path):
     mo.train(algo="icq", data=logs / "discrete", out=tmp_path / "copy", **TINY | {"steps": 3})
     with pytest.raises(mo.InputError, match="the run that it starts from differs"):
         mo.finetune(tmp_path / "copy", Ragged, **BRIEF, out=tmp_path / "tuned")
+
+
+def test_an_unfinished_run_is_refused_until_it_is_finished(logs, tmp_path, monkeypatch):
+    settings = TINY | {"data": logs / "discrete", "out": tmp_path}
+    mo.train(**settings)
+    for failing, sign in (("_train_until", "step 2 of 4"), ("policy", "not of its last step")):
+        with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+            patch.setattr(Trainer, failing, lambda *_: 1 / 0)
+            mo.train(**settings | {"steps": 4})
+        with pytest.raises(mo.InputError, match=f"is unfinished: .*{sign}"):
+            mo.finetune(tmp_path, Ragged, **BRIEF)
+    assert mo.finetune(mo.train(**settings | {"steps": 4}), Ragged, **BRIEF).result["env_steps"]
 
 
 def test_data_that_is_gone_is_named_and_can_be_done_without(logs, tmp_path):

@@ -58,6 +58,9 @@ def test_any_policy_or_function_can_be_the_expert(cli, tmp_path):
     [
         ({"expert": None}, "'expert' is required"),
         ({"expert": "math:nothing"}, "Cannot load the expert"),
+        ({"expert": lambda: {}}, "should take"),
+        ({"expert": lambda seen, rng: {}}, "should take"),
+        ({"expert": "math:hypot"}, "should take"),
         ({"expert": lambda seen: 1}, "should return a dict"),
         ({"expert": lambda seen: {"walker": 2}}, "action 2 of walker lies outside"),
         ({"algo": "iql"}, "dagger trains bc"),
@@ -175,6 +178,8 @@ def test_rewards_are_recovered_for_a_team_and_only_from_an_inverse_run(tmp_path)
     assert paid.fingerprint == mo.recover_rewards(run, data).fingerprint
     with pytest.raises(mo.InputError, match="'data' is required"):
         mo.recover_rewards(run)
+    with pytest.raises(mo.InputError, match="'observations' holds nan at episode 0"):
+        mo.recover_rewards(run, data.changed(observations=data.observations * np.nan))
     with pytest.raises(mo.InputError, match="needs the global state"):
         mo.recover_rewards(run, awkward("continuous", state=False))
     with pytest.raises(mo.InputError, match=r"The data has 1 agents, but the run has 3\.$"):

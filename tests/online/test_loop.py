@@ -1,6 +1,7 @@
 """What every kind of online run shares: engines, resuming and exploration."""
 
 import contextlib
+import signal
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from toys import BANDIT, awkward, learner_for, policy_of
 
 import marl_offline as mo
 from marl_offline.online.buffer import Buffer
+from marl_offline.online.scratch import Scratch
 from marl_offline.rollout.exploring import exploring
 from marl_offline.training.engines import kernels
 from marl_offline.training.folder import RunFolder
@@ -59,6 +61,21 @@ def test_a_run_that_dies_before_any_checkpoint_resumes_exactly(verb, verbs, tmp_
     saved = [RunFolder(run.path).read_checkpoint()[1] for run in (resumed, unbroken)]
     torch.testing.assert_close(*saved, rtol=0, atol=0)
     assert contents(resumed.path) == contents(unbroken.path)
+
+
+def test_ctrl_c_during_a_snapshot_saves_the_work_done(verbs, tmp_path, monkeypatch):
+    snapshot = Scratch._snapshot
+
+    def interrupting(trainer, folder):
+        if trainer.learner.step:
+            signal.raise_signal(signal.SIGINT)
+        snapshot(trainer, folder)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Scratch, "_snapshot", interrupting)
+        verbs["dqn"](steps=12, out=tmp_path)
+    resumed = verbs["dqn"](steps=12, out=tmp_path)
+    assert (resumed.result["resumed_from"], resumed.history) == (10, verbs["dqn"](steps=12).history)
 
 
 @pytest.mark.parametrize("verb", ["dqn", "awr"])

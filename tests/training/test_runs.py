@@ -158,7 +158,12 @@ def test_a_folder_in_use_or_with_other_files_is_refused(data, tmp_path):
 
 @pytest.mark.parametrize("name", ["checkpoint", "policy"])
 @pytest.mark.parametrize(
-    "damage", [lambda b: b[:-9], lambda b: b[:-9] + bytes([b[-9] ^ 1]) + b[-8:]]
+    "damage",
+    [
+        lambda b: b[:-9],
+        lambda b: b[:-9] + bytes([b[-9] ^ 1]) + b[-8:],
+        lambda b: b.replace(b'"F32"', b'"I32"', 1),
+    ],
 )
 def test_a_damaged_file_is_named(data, tmp_path, name, damage):
     mo.train(**SMALL, data=data, out=tmp_path)
@@ -176,7 +181,7 @@ def test_a_full_disk_leaves_the_previous_checkpoint(data, tmp_path, monkeypatch)
         path.write_text("half")
         raise OSError(28, "No space left on device")
 
-    with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
+    with monkeypatch.context() as patch, pytest.raises(OSError, match=r"No space.*checkpoint"):
         patch.setattr("pathlib.Path.write_bytes", write_half)
         mo.train(**SMALL | {"steps": 20}, data=data, out=tmp_path)
     assert not list(tmp_path.glob("*.partial"))
@@ -209,12 +214,15 @@ def test_a_failing_evaluation_loses_no_training(data, tmp_path, monkeypatch):
     assert (result["resumed_from"], result["evaluation"]["step"]) == (10, 10)
 
 
-def test_ctrl_c_saves_the_work_done(data, tmp_path, monkeypatch):
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_ctrl_c_or_sigterm_saves_the_work_done(data, tmp_path, monkeypatch, request, number):
+    before = signal.signal(number, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(number, before))
     calls, losses = iter(range(999)), BC.losses
 
     def interrupting(algorithm, batch):
         if next(calls) == 2:
-            signal.raise_signal(signal.SIGINT)
+            signal.raise_signal(number)
         return losses(algorithm, batch)
 
     monkeypatch.setattr(BC, "losses", interrupting)

@@ -2,14 +2,13 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 from typing import Annotated, Any, Self, get_args
 
 import yaml
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from marl_offline.errors import InputError, unknown
-from marl_offline.files import PathLike
+from marl_offline.files import PathLike, expanded
 
 
 def _number(value: Any) -> Any:
@@ -106,6 +105,14 @@ class _Loader(yaml.SafeLoader):
         return node
 
 
+def _refuse_bytes(loader: Any, node: yaml.Node) -> None:
+    """Settings are recorded as JSON, which has none."""
+    raise yaml.YAMLError(f"line {node.start_mark.line + 1} holds binary data")
+
+
+_Loader.add_constructor("tag:yaml.org,2002:binary", _refuse_bytes)
+
+
 def _check_extent(root: yaml.Node) -> None:
     """Count values with aliases expanded, before anything is built from them."""
     pending = [(root, 1)]
@@ -132,13 +139,15 @@ def _parse_yaml(text: str | bytes, source: str) -> Any:
         return loader.construct_document(root)
     except RecursionError:
         raise InputError(f"{source} is nested over {MAX_YAML_DEPTH} levels deep.") from None
-    except (yaml.YAMLError, ValueError) as error:
+    except (AttributeError, LookupError):  # PyYAML trusts a tag, as in `!!bool maybe`
+        raise InputError(f"Cannot read {source} as YAML: a value does not fit its tag.") from None
+    except (yaml.YAMLError, OverflowError, ValueError) as error:
         raise InputError(f"Cannot read {source} as YAML: {' '.join(str(error).split())}") from None
 
 
 def read_yaml(path: PathLike) -> dict[str, Any]:
     """The `key: value` pairs of a YAML file."""
-    path = Path(path).expanduser()
+    path = expanded(path)
     if not path.is_file():
         raise InputError(f"There is no settings file at {path}.")
     if path.stat().st_size > MAX_YAML_BYTES:

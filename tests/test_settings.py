@@ -1,7 +1,9 @@
+import random
 import re
 from pathlib import Path
 
 import pytest
+from damage import damaged_bytes
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -57,6 +59,10 @@ def test_a_bad_setting_is_named(values, message):
         ("a: [1", "Cannot read"),
         ("a: !!python/object/apply:len [[]]", "Cannot read"),
         ("a: " + "[" * 5000 + "]" * 5000, "nested"),
+        ("a: !!bool maybe", "does not fit its tag"),
+        ("a: !!timestamp x", "does not fit its tag"),
+        ("a: !!binary gA==", "holds binary data"),
+        ('a: "C:\\Uffffffff"', "Cannot read"),
         ("a: &a [*a]", "nested"),
         (
             "a0: &a0 [1]\n"
@@ -90,8 +96,19 @@ def test_any_word_gives_a_config_or_a_message(key, text):
         assert "\n" not in str(error)
 
 
+def test_a_damaged_file_gives_a_config_or_a_message(tmp_path):
+    content, rng, refused = (CONFIGS / "iddpg_bc.yaml").read_bytes(), random.Random(0), 0
+    for _ in range(200):
+        (tmp_path / "a.yaml").write_bytes(damaged_bytes(content, rng))
+        try:
+            Config.parse(merge(read_yaml(tmp_path / "a.yaml")))
+        except InputError:
+            refused += 1
+    assert 0 < refused < 200
+
+
 @pytest.mark.parametrize(
-    "path", [p for p in CONFIGS.rglob("*.yaml") if p.parent.name != "sweeps"], ids=lambda p: p.name
+    "path", [*CONFIGS.glob("*.yaml"), *CONFIGS.glob("speed/*.yaml")], ids=lambda p: p.name
 )
 def test_shipped_configs_are_valid(path):
     values = read_yaml(path)

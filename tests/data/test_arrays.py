@@ -28,6 +28,12 @@ def test_flags_end_episodes_and_inputs_are_left_alone():
     assert BASE["observations"][0, 1].all()
 
 
+def test_with_both_flags_the_terminal_wins():
+    data = load(truncated=np.isin(STEPS, [1, 4]))
+    assert data.endings.tolist() == [0, 1, 2]
+    assert data.terminals[1].all()
+
+
 def test_the_declared_space_decides_the_type():
     assert load().team.agents[0].action.n == 3
     assert load(action_space={"low": 0, "high": 9}).actions.dtype == np.float32

@@ -92,6 +92,7 @@ def test_any_cut_or_missing_file_is_refused(saved):
     "use",
     [
         lambda path: mo.inspect(path),
+        lambda path: mo.Learner.create("bc", path),
         lambda path: mo.load_dataset(path, time_limit=4),
         lambda path: mo.load_dataset(path, subset={"episodes": 1}),
         lambda path: mo.load_dataset([path, path]),
@@ -127,6 +128,22 @@ def test_an_absurd_action_count_is_refused(saved):
     edit_header(saved, lambda header: header["team"]["agents"][0]["action"].update(n=10**12))
     with pytest.raises(mo.InputError, match="the limit is"):
         mo.load_dataset(saved)
+
+
+def test_a_state_without_columns_is_refused(make_data):
+    data = make_data()
+    with pytest.raises(mo.InputError, match="'state' is empty"):
+        build_dataset(data.team, **data.arrays(), state=np.zeros((data.rows, 0)))
+
+
+@pytest.mark.parametrize("value", [np.nan, -np.inf, 1e19])
+@pytest.mark.parametrize("name", ["observations", "rewards"])
+def test_a_bad_number_is_located(make_data, name, value):
+    data = make_data()
+    values = getattr(data, name).copy()
+    values[8, 1] = value
+    with pytest.raises(mo.InputError, match=f"'{name}' holds .* at episode 2, step 2, agent blue"):
+        data.changed(**{name: values}).check()
 
 
 def test_infinite_filler_becomes_zero(make_data):

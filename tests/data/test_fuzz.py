@@ -1,0 +1,64 @@
+"""A damaged file loads or is refused with a message, whichever reader takes it."""
+
+import random
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from damage import damage
+
+import marl_offline as mo
+
+SAMPLES = [
+    "d3rlpy/hopper_tuple_obs.h5",
+    "minari/samples/hopper/random-v0",
+    "minari/samples/pointmaze/scripted-v0",
+    "omar/HalfCheetah/random/seed_0_data",
+    "omiga/Hopper-3x1-random.hdf5",
+    "vault/3hopper.zip",
+    "vault/kaz.vlt/Random",
+]
+
+
+def outcomes(path, trials, **options):
+    """The fingerprint of each damaged version that loads, and None for each that is refused."""
+    found = {mo.load_dataset(path, **options).fingerprint}
+    for seed in range(trials):
+        file, content = damage(path, random.Random(seed))
+        try:
+            data = mo.load_dataset(path, **options)
+            mo.inspect(data)
+            found.add(data.fingerprint)
+        except mo.InputError as error:
+            assert "\n" not in str(error)
+            found.add(None)
+        file.write_bytes(content)
+    return found
+
+
+def test_our_own_format_never_gives_other_numbers(tmp_path):
+    path = shutil.copytree(Path(__file__).parents[1] / "fixtures/dataset_v1", tmp_path / "data")
+    assert outcomes(path, 150) == {None, mo.load_dataset(path).fingerprint}
+
+
+@pytest.mark.parametrize("kind", ["d4rl", "pymarl"])
+def test_hdf5(kind, request, write_hdf5):
+    assert None in outcomes(write_hdf5(request.getfixturevalue(kind)), 50)
+
+
+def test_mapped_files(d4rl, tmp_path):
+    mapping = {"terminated": "terminals", "action_space": {"low": 0, "high": 1}}
+    np.savez(tmp_path / "log.npz", **d4rl)
+    rows = [f"{step // 3},{step},0.{step},0.5,1,{step % 3 == 2}" for step in range(9)]
+    names = "episode,step,observations,actions,rewards,terminals"
+    (tmp_path / "log.csv").write_text("\n".join([names, *rows, ""]))
+    for name in ("log.npz", "log.csv"):
+        assert None in outcomes(tmp_path / name, 40, mapping=mapping)
+
+
+@pytest.mark.parametrize("name", SAMPLES)
+def test_samples(samples, name, tmp_path):
+    source = samples / "generated" / name
+    copy = (shutil.copytree if source.is_dir() else shutil.copy)(source, tmp_path / source.name)
+    assert None in outcomes(copy, 12)

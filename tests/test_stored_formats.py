@@ -30,6 +30,39 @@ def test_a_version_1_checkpoint_resumes(tmp_path):
     assert (resumed.result["resumed_from"], [row["step"] for row in resumed.history]) == (3, [3, 6])
 
 
+def test_a_version_1_online_run_continues_from_its_experience(tmp_path):
+    run = shutil.copytree(FIXTURES / "online_v1", tmp_path / "run")
+    result = mo.train_online(run / "config.yaml", steps=31, out=run).result
+    assert (result["resumed_from"], result["env_episodes"], result["env_steps"]) == (30, 14, 61)
+    snapshots = map(mo.load_policy, sorted(run.glob("snapshots/*")))
+    assert [policy.origin["step"] for policy in snapshots] == [10, 20, 30, 31]
+
+
+@pytest.mark.filterwarnings("ignore::marl_offline.errors.DataWarning")
+def test_a_version_1_online_run_gives_tiers_and_is_fine_tuned():
+    run, task = FIXTURES / "online_v1", {"env": "bridge", "env_args": {"max_cycles": 6}}
+    replay = mo.collect(**task, behaviour=run, tier="medium-replay")
+    assert (replay.episodes, replay.steps) == (10, 37)
+    assert replay.fingerprint.startswith("c0260c44c8af0fc6")
+    expert = mo.collect(**task, behaviour=run, tier="expert", episodes=2)
+    assert expert.origin["snapshots"] == [{"step": 10, "played": 10, "mean_return": -0.6}]
+    tuned = mo.finetune(run, **task, steps=1, opening_steps=1, eval_episodes=2, buffer_rows=99)
+    assert tuned.result["start_return"] == pytest.approx(-0.6)
+
+
+def test_a_version_1_sweep_is_reported_and_continued(tmp_path):
+    folder = shutil.copytree(FIXTURES / "sweep_v1", tmp_path / "sweep")
+    done, stopped = mo.report(folder, figures=False)["runs"]
+    assert (done["status"], stopped["status"]) == ("done", "unfinished")
+    found = [done[key] for key in ("return", "score", "discounted_return")]
+    assert found == pytest.approx([-0.6, 35, -0.4686], abs=1e-4)
+
+    summary = mo.sweep(FIXTURES / "sweep_v1.yaml", out=str(folder), workers=1)
+    assert (summary["ran"], summary["done"]) == (1, 2)
+    result = json.loads((folder / stopped["folder"] / "run/result.json").read_text())
+    assert (result["resumed_from"], result["steps"]) == (2, 4)
+
+
 def test_a_later_version_asks_for_an_upgrade(tmp_path):
     header, tensors = read_tensors(next(FIXTURES.glob("policies_v1/*.safetensors")), "policy", 1)
     write_tensors(tmp_path / "later", "policy", 2, header, tensors)

@@ -40,9 +40,9 @@ def trained(data, seed, **settings):
 @torch.no_grad()
 def believed_value(learner, actions):
     """The critic's value of `[agent]` actions at the start, in the task's own rewards."""
-    algorithm, reward = learner.algorithm, learner.scaling.reward
+    reward = learner.scaling.reward
     steps = replace(learner.sampler.starting_at(torch.tensor([0])).now, actions=actions[None, None])
-    value = algorithm.mixer(steps)(algorithm.critic(steps)(steps.actions)[0])
+    value = learner.algorithm.team_value(steps)
     return float(value * reward.scale[0] + reward.shift[0] / (1 - DISCOUNT))
 
 
@@ -96,6 +96,5 @@ if __name__ == "__main__":
         for label, own, best in zip(LEARNERS, errors, optimal, strict=True)
     ]
     rows.append([ADDITIVE, *(f"{error:.1f}" for error in additive), ""])
-    publish(
-        ["Agents", *options.agents, "Optimal policies"], rows, figure, "extrapolation_error.png"
-    )
+    header = ["Agents", *options.agents, "Optimal policies"]
+    publish(header, rows, figure, "extrapolation_error.png")

@@ -4,8 +4,6 @@ It is critic-regularised regression (Wang et al., 2020): clone only the logged a
 critic rates above the policy's average.
 """
 
-import argparse
-
 import torch
 
 import marl_offline as mo
@@ -30,9 +28,8 @@ class CRR(Algorithm):
         self.q = QLearning(self, ensemble=2)
 
     def phases(self):
-        return [
-            Phase([Update(self.losses, {self.actor: self.config.learning_rate} | self.q.rates)])
-        ]
+        rates = {self.actor: self.config.learning_rate} | self.q.rates
+        return [Phase([Update(self.losses, rates)])]
 
     def losses(self, batch):
         policy, values = self.actor(batch.now), self.q.online(batch.now)
@@ -45,10 +42,7 @@ class CRR(Algorithm):
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--steps", type=int, default=3000)
-    steps = parser.parse_args().steps
     data = mo.collect("spread", "medium", episodes=2000)
     for sharing in ("shared", "grouped", "independent"):
-        run = mo.train(algo="crr", data=data, env="spread", sharing=sharing, steps=steps)
+        run = mo.train(algo="crr", data=data, env="spread", sharing=sharing, steps=3000)
         print(f"{sharing}: {run.result['evaluation']['mean_return']:.2f}")

@@ -1,50 +1,155 @@
-"""The docs' examples run, and their generated page is current."""
+"""Every example in the docs runs, at a small size, and the docs name only what exists.
+
+A page's blocks run in order, in an empty folder. A block that follows "`NAME`:" is written to
+that file. Any other YAML block is planned as a sweep or trained. A line of Python that ends in
+`# prints TEXT` must print that.
+"""
 
 import re
 import runpy
+import shlex
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+import yaml
 
-from marl_offline.algorithms import registered
+import marl_offline as mo
+from marl_offline.algorithms import Algorithm, registered
+from marl_offline.experiments.spec import SweepSpec
+from marl_offline.rollout.collection import collect
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+SCRIPTS = sorted((ROOT / "examples").glob("*.py"))
+BLOCK = re.compile(r"(?:`([\w.]+)`:\s+)?^```(\w+)\n(.*?)^```", re.DOTALL | re.MULTILINE)
+
+# An example is skipped if it matches one of these, or reads the `out` of one that does.
+SKIPPED = {
+    "installs packages": r"^make |pip install",
+    "needs a download": r"3m[._]|configs/published/",
+    "writes to the home folder": r"out=~",
+    "needs a Slurm cluster": r"SLURMCluster",
+    "is a benchmark": r"benchmarks/|configs/sweeps/(?!smoke)",
+    "has a test of its own, below": r"^python examples/",
+}
+# Data that a page may take for granted, with its behaviour on `spread`.
+GIVEN = {"data/medium": "medium", "data/expert": "expert", "logs.h5": "medium"}
+TRAINING = {"steps": 2, "eval_episodes": 1}
+PLAYING = TRAINING | {"opening_steps": 1, "round_episodes": 1}
+AT_MOST = {
+    "collect": {"episodes": 20},
+    "evaluate": {"episodes": 2},
+    "train": TRAINING,
+    "finetune": PLAYING,
+    "dagger": PLAYING,
+    "train_online": PLAYING | {"snapshot_episodes": 1},
+    "estimate": {"steps": 2, "model.steps": 2},
+    "sweep": {"seeds": 1, "workers": 1, "base.steps": 2},
+}
+SCRIPT_ARGUMENTS = {
+    "deadly_triad.py": "--steps=10",
+    "extrapolation_error.py": "--steps=2 --seeds=1 --agents 2",
+    "in_sample_softmax.py": "--steps=1 --seeds=1",
+}
 
 
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
+def limited(verb, limits):
+    def call(*arguments, **options):
+        options |= {key: min(most, options.get(key, most)) for key, most in limits.items()}
+        if "tier" in options:  # so short a run reaches no other
+            options["tier"] = "random"
+        return verb(*arguments, **options)
+
+    return call
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/training.md"])
-def test_python_examples_run(page, tmp_path, monkeypatch):
+@pytest.fixture
+def small(tmp_path, monkeypatch):
+    """An empty folder with the configs at hand, where every verb does little work."""
     monkeypatch.chdir(tmp_path)
-    for example in blocks(page, "python"):
-        exec(re.sub(r"(steps|episodes)=[\d_]+", r"\1=6", example), {})
-    assert (tmp_path / "runs/a/policy.safetensors").exists()
+    monkeypatch.setattr(Algorithm, "registry", registered())  # forgets an example's algorithm
+    Path("configs").symlink_to(ROOT / "configs")
+    for verb, limits in AT_MOST.items():
+        monkeypatch.setitem(vars(mo), verb, limited(getattr(mo, verb), limits))
 
 
-def test_command_examples_run(cli, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    briefly = {"collect": ["episodes=6"], "train": ["steps=2"], "evaluate": ["episodes=2"]}
-    text = "".join(blocks("README.md", "sh") + blocks("docs/training.md", "sh"))
-    commands = [line.split()[1:] for line in text.splitlines() if line.startswith("marl-offline")]
-    assert len(commands) > 4
-    for words in commands:
-        words = [ROOT / word if word.endswith(".yaml") else word for word in words]
-        assert cli(*words, *briefly.get(words[0], []))[0] == 0
+def examples(page):
+    """(file name, language, text) of each block, or of each command in a shell block."""
+    for file, language, text in BLOCK.findall(page):
+        commands = text.replace("\\\n", " ").splitlines()
+        yield from ((file, language, part) for part in (commands if language == "sh" else [text]))
 
 
-@pytest.mark.parametrize(
-    ("script", "last_line"), [("demo.py", "ICQ"), ("own_algorithm.py", "independent")]
-)
-def test_example_scripts_run(script, last_line):
-    output = subprocess.check_output(
-        [sys.executable, ROOT / "examples" / script, "--steps=3"], text=True
-    )
-    assert re.match(rf"\s*{last_line}:? +-\d", output.splitlines()[-1])
+def whole(path):
+    """A pattern for `path` that no longer name matches."""
+    return rf"{re.escape(path)}(?![\w-])"
+
+
+def runnable(page):
+    skipped = list(SKIPPED.values())
+    for file, language, text in examples(page):
+        if any(re.search(pattern, text) for pattern in skipped):
+            skipped += map(whole, re.findall(r"out=([\w/.-]+)", text))
+        else:
+            yield file, language, text
+
+
+def run_command(line, cli):
+    if line.startswith("marl-offline "):
+        code, _, error = cli(*shlex.split(line, comments=True)[1:])
+        assert code == 0, f"{line}\n{error}"
+    else:
+        subprocess.run(line, shell=True, check=True)
+
+
+def run_python(source, capsys):
+    capsys.readouterr()
+    exec(source, {"__name__": "__main__"})
+    assert set(re.findall(r"# prints (.*)", source)) <= {*capsys.readouterr().out.splitlines()}
+
+
+def run_settings(text):
+    Path("block.yaml").write_text(text, "utf-8")
+    if yaml.safe_load(text).keys() <= SweepSpec.model_fields.keys():
+        assert mo.sweep("block.yaml", out="planned", dry_run=True)["cells"]
+    else:
+        assert mo.train("block.yaml").history
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.usefixtures("small")
+def test_the_examples_of_a_page_run(page, cli, capsys):
+    blocks = list(runnable(page.read_text("utf-8")))
+    code = "\n".join(text for *_, text in blocks)
+    for path, behaviour in GIVEN.items():
+        if path in code and not re.search(f"out={whole(path)}", code):
+            collect("spread", behaviour, episodes=50, out=path)
+    for file, language, text in blocks:
+        if file.endswith(f".{language}"):
+            Path(file).write_text(text, "utf-8")
+        elif language == "sh":
+            run_command(text, cli)
+        elif language == "python":
+            run_python(text, capsys)
+        elif language == "yaml":
+            run_settings(text)
+        else:
+            assert language == "text", f"a {language} block needs its file's name before it"
+
+
+@pytest.mark.parametrize("script", SCRIPTS, ids=lambda script: script.name)
+@pytest.mark.usefixtures("small")
+def test_an_example_script_runs(script, monkeypatch, capsys):
+    monkeypatch.syspath_prepend(script.parent)
+    monkeypatch.setattr(sys, "argv", [script.name, *SCRIPT_ARGUMENTS.get(script.name, "").split()])
+    runpy.run_path(str(script), run_name="__main__")
+    output, studies = capsys.readouterr().out, (ROOT / "docs/studies.md").read_text("utf-8")
+    assert "nan" not in output and (re.search(r"\d", output) or script.name == "study.py")
+    rows = re.findall(r"^\| .*? \| ", output, re.MULTILINE)
+    assert [row for row in rows if f"\n{row}" not in studies] == []
+    assert not rows or Path(f"{script.stem}.png").read_bytes().startswith(b"\x89PNG")
 
 
 def test_the_options_page_is_current():
@@ -57,7 +162,16 @@ def test_every_algorithm_has_an_entry():
     assert [name for name in registered() if f"| `{name}` |" not in text] == ["icq"]
 
 
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text("utf-8"), re.MULTILINE)
+    return {"", *(re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in headings)}
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_to_files(page):
-    targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text("utf-8"))
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+def test_links_and_commands_lead_to_files_and_headings(page):
+    text = page.read_text("utf-8")
+    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
+        target = page.parent / file if file else page
+        assert target.exists() and (not anchor or anchor in anchors(target)), f"{file}#{anchor}"
+    named = re.findall(r"\b(?:benchmarks|configs|examples)/[\w/]+\.\w+", text)
+    assert [file for file in named if not (ROOT / file).exists()] == []

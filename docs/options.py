@@ -30,9 +30,9 @@ def table(config, inherited):
             continue
         owners = (getattr(base, "model_fields", {}).get(name) for base in config.__mro__)
         meaning = next(owner.description for owner in owners if owner and owner.description)
-        choices = [
-            c for part in schema[name].get("anyOf", [schema[name]]) for c in part.get("enum", [])
-        ]
+        parts = schema[name].get("anyOf", [schema[name]])
+        takes_numbers = any(part.get("type") == "number" for part in parts)
+        choices = [c for part in parts for c in part.get("enum", []) if not takes_numbers]
         listed = f" One of {', '.join(f'`{choice}`' for choice in choices)}." if choices else ""
         default = json.dumps(defaults[name]).strip('"')
         lines.append(f"| `{name}` | `{default}` | {' '.join(meaning.split())}{listed} |")

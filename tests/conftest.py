@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 from pathlib import Path
@@ -8,6 +9,7 @@ import pytest
 os.environ["OMP_NUM_THREADS"] = "1"
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
 os.environ["SDL_VIDEODRIVER"] = "dummy"
+gc.set_threshold(50_000)  # each full collection walks all of PyTorch
 
 
 @pytest.fixture(scope="session")

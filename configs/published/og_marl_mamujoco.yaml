@@ -1,5 +1,6 @@
 # OG-MARL's settings for its MaMuJoCo datasets. NOT RUN HERE: no figure in the docs comes from it.
-# Differences: windows stay within an episode, and actors follow the first critic.
+# Differences: windows stay within an episode, and IDDPG+BC's actor follows the first critic.
+# Its TD loss is half of ours, so its penalty of 5 is 10 here.
 title: OG-MARL on MaMuJoCo
 base:
   {steps: 200000, batch_size: 32, window: 20, burn_in: 0, hidden: [64], recurrent: true,
@@ -20,6 +21,6 @@ variants:
     noise_clip: 0
     actor_every: 1
   MADDPG+CQL:
-    {<<: *critics, algo: maddpg_cql, critic_hidden: [256, 256], penalty: 5, samples: 10,
+    {<<: *critics, algo: maddpg_cql, critic_hidden: [256, 256], penalty: 10, samples: 10,
      proposal_noise: 0.2}
 seeds: 10

@@ -1,6 +1,7 @@
 # OG-MARL's settings for its SMAC datasets. NOT RUN HERE: no figure in the docs comes from it,
 # and StarCraft II itself was never tried. Evaluation needs the game and the smac package.
 # Differences: windows stay within an episode, and penalties cover only legal actions.
+# Its TD loss is half of ours, so its penalty of 3 is 6 here.
 title: OG-MARL on SMAC
 base:
   {steps: 100000, batch_size: 32, window: 20, burn_in: 0, hidden: [64], recurrent: true,
@@ -20,8 +21,8 @@ variants:
       {discount: 0.99, target_rate: 1, target_every: 200, reward_scale: 1, centre_rewards: false,
        critic_layer_norm: false}
     algo: cql
-    penalty: 3
-  QMIX+CQL: {<<: *critics, algo: qmix_cql, penalty: 3, samples: 20, mixer_learning_rate: 3.0e-4}
+    penalty: 6
+  QMIX+CQL: {<<: *critics, algo: qmix_cql, penalty: 6, samples: 20, mixer_learning_rate: 3.0e-4}
   QMIX+BCQ: {<<: *critics, algo: qmix_bcq, threshold: 0.4, mixer_learning_rate: 3.0e-4}
   MAICQ:
     {<<: *critics, algo: icq, mixer: qmix, normaliser: batch,

@@ -20,5 +20,3 @@ variants:
   MADDPG+CQL: {algo: maddpg_cql}
   OMAR: {algo: omar}
 seeds: 3
-exclude:  # these are far behind; remove this to give them 3 seeds too
-  - {variant: [QMIX+CQL, CFCQL, IQ+CQL, IDDPG+BC, MADDPG+CQL, OMAR], seed: [1, 2]}

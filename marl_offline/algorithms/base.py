@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Literal, TypeVar
 
 from torch import Tensor, nn
 
-from marl_offline.algorithms.config import AlgorithmConfig, TargetConfig
+from marl_offline.algorithms.config import TARGET_RATE, AlgorithmConfig, TargetConfig
 from marl_offline.data.batch import Batch, Steps
 from marl_offline.data.sampling import Sampler
 from marl_offline.data.team import ActionKind
@@ -114,6 +114,12 @@ class Algorithm(nn.Module):
             return owner.value(steps).mean(0) if hasattr(self, "value") else None
         values = critic(steps).logged
         return (owner.mixer(steps)(values) if hasattr(self, "mixer") else values).mean(0)
+
+    @property
+    def target_rate(self) -> float:
+        """Values travel a step for each 1/rate updates, so a long horizon needs a higher rate."""
+        rate = self.config.target_rate
+        return TARGET_RATE * self.sampler.windows.stretch if rate == "horizon" else rate
 
     def target_of(self, source: Module) -> Module:
         """A copy that the trainer keeps moving towards `source`, at the configured rate."""

@@ -4,17 +4,21 @@ from typing import Annotated, Literal, Self, TypeVar
 
 from pydantic import Field, model_validator
 
+from marl_offline.data.scaling import RewardScale
 from marl_offline.data.team import Sharing
 from marl_offline.maths.returns import Estimator
 from marl_offline.networks.layout import Shape
 from marl_offline.networks.mixers import MixerName
 from marl_offline.settings import Count, Fraction, Natural, Positive, Settings, Share
 
+TARGET_RATE = 0.02
+
 Name = TypeVar("Name", bound=str)
 Size = Annotated[Count, Field(le=1 << 16)]
 Widths = Annotated[tuple[Size, ...], Field(min_length=1, max_length=32)]
 Early = Annotated[float, Field(ge=0, lt=1)]  # a share of the run that leaves some for the rest
 OptimiserName = Literal["adam", "muon", "rmsprop"]
+TargetRate = Share | Literal["horizon"]
 Decay = Annotated[float, Field(ge=0, le=10)]
 Discount = Annotated[float, Field(ge=0, le=1)] | Literal["auto"]
 
@@ -75,9 +79,11 @@ class CriticConfig(AlgorithmConfig):
     """The further options of algorithms that learn values."""
 
     discount: Discount = "auto"
-    """γ. `auto` is 1 - 2.5/(longest episode), kept within 0.9 and 0.99."""
-    reward_scale: Positive | Literal["auto", "range"] = "auto"
-    """A factor on rewards. `auto` is 1/(their deviation), and `range` 1000/(the returns' range)."""
+    """γ. `auto` is 1 - 2.5/(longest episode), kept within 0.9 and 0.99, or 0.995 with
+    `target_rate=horizon`."""
+    reward_scale: RewardScale = "auto"
+    """A factor on rewards. `auto` is 1/(their deviation), `horizon` is that divided by the
+    [stretch](algorithms.md#long-episodes), and `range` is 1000/(the range of returns)."""
     centre_rewards: bool = True
     """Subtract the mean reward, if the data has no terminal step that a shift would distort."""
     critic: Literal["local", "state"] = "local"
@@ -113,8 +119,8 @@ class CriticConfig(AlgorithmConfig):
 class TargetConfig(CriticConfig):
     """The further options of algorithms with target networks."""
 
-    target_rate: Share = 0.02
-    """How far target networks move towards the trained ones."""
+    target_rate: TargetRate = TARGET_RATE
+    """How far target networks move towards the trained ones. `horizon` is 0.02 × the stretch."""
     target_every: Count = 1
     """Updates between moves of the target networks."""
 

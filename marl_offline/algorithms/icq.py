@@ -28,10 +28,11 @@ import torch
 from torch import Tensor, nn
 
 from marl_offline.algorithms.base import Algorithm, Losses, Phase, Update
-from marl_offline.algorithms.config import Decay, MixingConfig, OptimiserName, Widths
+from marl_offline.algorithms.config import Decay, MixingConfig, OptimiserName, TargetRate, Widths
 from marl_offline.algorithms.parts.cloning import cloning_loss
 from marl_offline.algorithms.parts.coordination import Coordination, Teammates, adjustments
 from marl_offline.data.batch import Batch
+from marl_offline.data.scaling import RewardScale
 from marl_offline.maths.distributions import Distribution, Draws
 from marl_offline.maths.masked import agent_mean, exclude, masked_mean
 from marl_offline.maths.returns import traced_return
@@ -53,6 +54,8 @@ class ICQConfig(MixingConfig):
     length_layer: bool = True
     optimiser: OptimiserName = "muon"
     weight_decay: Decay = 0.25
+    reward_scale: RewardScale = "horizon"
+    target_rate: TargetRate = "horizon"
 
     temperature: Positive = 0.3
     """α in the policy's weights. A large value is cloning."""
@@ -71,7 +74,8 @@ class ICQConfig(MixingConfig):
     coordinate: bool = True
     """With `normaliser=behaviour` and a mixer, weigh actions by how they suit the teammates'."""
     early_focus: Decay = 3.5
-    """A step counts exp(-this × its time / the longest episode) in the policy's loss."""
+    """A step counts exp(-this × its time / the longest episode) in the policy's loss. It is
+    multiplied by the share of episodes that last that long, since survival can be the aim."""
     max_weight: Positive | None = 100.0
     """The cap on exp(advantage / α), and on ρ."""
     as_released: bool = False
@@ -187,13 +191,12 @@ class ICQ(Algorithm):
         log_z = log_partition(exponents[DRAWN], appraisal.draws.log_shares)
         return capped_exp((exponents[LOGGED] - log_z) * acted, self.config.max_weight or FINITE)
 
-    def team_rho(self, batch: Batch, appraisal: Appraisal) -> Tensor:
-        """ρ of the logged joint action, at the target's temperature."""
+    def team_rho(self, batch: Batch, appraisal: Appraisal, counted: Tensor) -> Tensor:
+        """ρ of the logged joint action at the target's temperature, among the `counted` steps."""
         values, temperature = appraisal.values, self.config.target_temperature
         if self.by_batch:
-            acted = batch.anyone(values.steps.acted) if self.mixed else values.steps.acted
             scores = appraisal.mixing(values.logged[0]) / (temperature * self.deviation)
-            return batch_softmax(scores, acted)
+            return batch_softmax(scores, batch.anyone(counted) if self.mixed else counted)
         rho = self.rho(appraisal, temperature)
         return rho.prod(-1, keepdim=True) if self.mixed else rho
 
@@ -216,7 +219,7 @@ class ICQ(Algorithm):
         else:
             assert values.state_value is not None
             acted = batch.anyone(ahead.acted) if self.mixed else ahead.acted
-            weighted = self.team_rho(batch, appraisal) * taken
+            weighted = self.team_rho(batch, appraisal, ahead.acted * ahead.continues) * taken
             value = torch.where(acted > 0, weighted, mixing(values.state_value[0]))
         if not config.trace:
             return batch.target(value)
@@ -231,7 +234,7 @@ class ICQ(Algorithm):
         values = appraisal.values
         assert values.state_value is not None
         errors = (values.state_value[0] - values.logged[0].detach()).square()
-        rho = self.team_rho(batch, replace(appraisal, teammates=None)).detach()
+        rho = self.team_rho(batch, replace(appraisal, teammates=None), batch.valid).detach()
         return masked_mean(rho * errors, batch.valid)
 
     # Policy improvement
@@ -242,7 +245,8 @@ class ICQ(Algorithm):
         """π regresses on μ's actions, weighted by ρ_i, and μ on the logged ones."""
         config = self.config
         with torch.no_grad():
-            earliness = (-config.early_focus * self.sampler.progress(batch)).exp()
+            focus = config.early_focus * self.sampler.full_length_share
+            earliness = (-focus * self.sampler.progress(batch)).exp()
             earliness = earliness / agent_mean(earliness, batch.valid).clamp(min=1e-10)
             weights = earliness * appraisal.mixing.credit if config.as_released else earliness
             rho = self.rho(appraisal, config.temperature)

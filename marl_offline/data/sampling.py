@@ -13,6 +13,7 @@ from marl_offline.data.scaling import Scaling
 from marl_offline.data.spaces import Array
 
 SCAN_VALUES = 4096  # agent-steps in one batch of a pass over the data
+FARTHEST_DISCOUNT = 0.995
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,11 @@ class Windows:
     discount: float
     team_reward: bool
     last_action: bool
+
+    @property
+    def stretch(self) -> float:
+        """The horizon 1/(1 - γ) in tens of steps, and at least 1."""
+        return max(1.0, round(0.1 / (1 - min(self.discount, FARTHEST_DISCOUNT)), 6))
 
 
 def derived_arrays(data: Dataset) -> dict[str, Array]:
@@ -61,7 +67,7 @@ class Sampler:
     def __init__(self, data: Dataset, scaling: Scaling, windows: Windows) -> None:
         self.data, self.scaling, self.windows = data, scaling, windows
         self.device, self.rows = scaling.slots.device, data.rows
-        self.longest = int(data.lengths.max())
+        self.measure_episodes(data)
         arrays = data.arrays() | derived_arrays(data)
         with warnings.catch_warnings():  # mapped arrays are read-only, and are only read
             warnings.filterwarnings("ignore", "The given NumPy array is not writable")
@@ -70,6 +76,10 @@ class Sampler:
         offsets = torch.arange(-windows.burn_in, windows.length + 1, device=self.device)
         self.offsets = offsets[:, None]
         self.focus: Focus | None = None
+
+    def measure_episodes(self, data: Dataset) -> None:
+        self.longest = int(data.lengths.max())
+        self.full_length_share = float((data.lengths == self.longest).mean())
 
     def episode_returns(self) -> Tensor:
         """Raw returns, as `[episode, 1]` for the team or `[episode, agent]` for own rewards."""

@@ -11,9 +11,11 @@ from marl_offline.data.building import logged_range
 from marl_offline.data.dataset import Dataset
 from marl_offline.data.spaces import Array
 from marl_offline.data.team import Team
+from marl_offline.settings import Positive
 
 CLIP = 10.0  # standard deviations; a rare flag would otherwise swamp a layer
 LOOSE_BOUND = 20.0  # times the largest logged action
+RewardScale = Positive | Literal["auto", "horizon", "range"]
 
 
 class Affine(nn.Module):
@@ -109,11 +111,7 @@ class Scaling(nn.Module):
             self.state.set(*_mean_and_deviation(_sums(states)[:, 0]))
 
     def fit_rewards(
-        self,
-        data: Dataset,
-        team_reward: bool,
-        scale: float | Literal["auto", "range"],
-        centre: bool,
+        self, data: Dataset, team_reward: bool, scale: RewardScale, centre: bool, stretch: float = 1
     ) -> None:
         """Rewards are centred only without terminal steps, where a shift changes no ranking."""
         ends: Array | np.bool_
@@ -128,6 +126,8 @@ class Scaling(nn.Module):
             returns = data.returns[:, None] if team_reward else data.agent_returns
             spread = np.ptp(returns, axis=0)
             deviation = np.where(spread > 0, spread / 1000, deviation)
+        elif scale == "horizon":
+            deviation = deviation * stretch
         elif scale != "auto":
             deviation = np.array(1 / scale)
         self.reward.set(np.where(ends, 0, mean * centre), deviation)

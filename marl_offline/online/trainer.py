@@ -122,12 +122,12 @@ class OnlineTrainer(Trainer):
     def _measures(self, data: Dataset) -> tuple[Scaling, Windows]:
         """Scaling and windows from the first episodes, of which later ones may be very unlike."""
         learning = self.config.learning
-        scaling = fit_scaling(self.config.algorithm, learning, data)
-        for inputs in (scaling.observation, scaling.state):
-            inputs.scale.clamp_(min=1)  # a magnified column would be clipped once it spreads
         windows = windows_for(data, learning)
         if getattr(learning, "discount", None) == "auto" and Ending.TIMEOUT not in data.endings:
             windows = replace(windows, discount=LONG_DISCOUNT)
+        scaling = fit_scaling(self.config.algorithm, learning, data, windows)
+        for inputs in (scaling.observation, scaling.state):
+            inputs.scale.clamp_(min=1)  # a magnified column would be clipped once it spreads
         return scaling, windows
 
     @cached_property

@@ -1,9 +1,9 @@
 """Fits an algorithm's settings to a dataset, or refuses the pair."""
 
 from marl_offline.algorithms import Algorithm, AlgorithmConfig
-from marl_offline.algorithms.config import CriticConfig
+from marl_offline.algorithms.config import CriticConfig, TargetConfig
 from marl_offline.data.dataset import Dataset
-from marl_offline.data.sampling import Windows
+from marl_offline.data.sampling import FARTHEST_DISCOUNT, Windows
 from marl_offline.data.scaling import Scaling
 from marl_offline.data.team import Sharing
 from marl_offline.errors import InputError
@@ -34,14 +34,16 @@ def reads_rewards(algorithm: type[Algorithm]) -> bool:
     return issubclass(algorithm.Config, CriticConfig) and algorithm.learns_from != "demonstrations"
 
 
-def fit_scaling(algorithm: type[Algorithm], config: AlgorithmConfig, data: Dataset) -> Scaling:
+def fit_scaling(
+    algorithm: type[Algorithm], config: AlgorithmConfig, data: Dataset, windows: Windows
+) -> Scaling:
     scaling = Scaling(data.team, data.state_width, config.standardise)
     alike: Sharing = "independent" if config.sharing == "independent" else "grouped"
     scaling.fit_inputs(data, data.team.weight_sets(alike))
     if isinstance(config, CriticConfig) and reads_rewards(algorithm):
         data.require_rewards(algorithm.name)
         scaling.fit_rewards(
-            data, config.reward == "team", config.reward_scale, config.centre_rewards
+            data, windows.team_reward, config.reward_scale, config.centre_rewards, windows.stretch
         )
     return scaling
 
@@ -49,7 +51,9 @@ def fit_scaling(algorithm: type[Algorithm], config: AlgorithmConfig, data: Datas
 def windows_for(data: Dataset, config: AlgorithmConfig) -> Windows:
     discount = config.discount if isinstance(config, CriticConfig) else 1.0
     if discount == "auto":
-        discount = min(max(1 - 2.5 / int(data.lengths.max()), 0.9), 0.99)
+        keeps_up = isinstance(config, TargetConfig) and config.target_rate == "horizon"
+        highest = FARTHEST_DISCOUNT if keeps_up else 0.99
+        discount = min(max(1 - 2.5 / int(data.lengths.max()), 0.9), highest)
     return Windows(
         count=config.window_count(),
         length=config.window_length(),

@@ -45,8 +45,9 @@ class Learner:
             data.team, config.sharing, config.agent_ids, config.last_action, data.state_width
         )
         if not isinstance(source, Sampler):
-            scaling = fit_scaling(algorithm, config, data).to(device)
-            source = Sampler(data, scaling, windows_for(data, config))
+            windows = windows_for(data, config)
+            scaling = fit_scaling(algorithm, config, data, windows).to(device)
+            source = Sampler(data, scaling, windows)
         self.sampler, self.scaling = source, source.scaling
         try:
             self.algorithm = algorithm(config, self.layout, source).to(device)
@@ -122,7 +123,7 @@ class Learner:
             for follower in work[1]:
                 copies: list[Tensor] = [*follower.copy.parameters()]
                 if copies:
-                    rate = self.algorithm.config.target_rate
+                    rate = self.algorithm.target_rate
                     torch._foreach_lerp_(copies, list(follower.source.parameters()), rate)
         return metrics
 

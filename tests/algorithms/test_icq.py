@@ -182,6 +182,20 @@ def test_early_steps_count_more_in_the_policy():
     np.testing.assert_allclose(policy_of(icq), normalised([1, np.exp(-1)]), atol=0.03)
 
 
+def test_early_focus_fades_with_the_share_of_episodes_that_end_early():
+    data = episodes_of([([(0, 0, 0), (0, 1, 0)], 0), ([(0, 0, 0)], 0)], Discrete(n=2), 1)
+    icq = trained("icq", data, temperature=1e6, **EXACT | {"early_focus": 4})
+    np.testing.assert_allclose(policy_of(icq), normalised([2, np.exp(-1)]), atol=0.03)
+
+
+@pytest.mark.parametrize(("discount", "stretch"), [(0, 1), (0.9, 1), (0.975, 4), (1, 20)])
+def test_a_long_horizon_speeds_up_targets_and_shrinks_rewards(discount, stretch):
+    learner = mo.Learner.create("icq", TREE, discount=discount, hidden=[4])
+    assert learner.algorithm.target_rate == pytest.approx(0.02 * stretch)
+    deviation = TREE.rewards[TREE.is_step].std()
+    assert learner.scaling.reward.scale.item() == pytest.approx(deviation * stretch)
+
+
 @pytest.mark.parametrize("kind", ["discrete", "continuous"])
 def test_the_scale_and_offset_of_rewards_change_nothing(kind):
     data = awkward(kind)
@@ -210,9 +224,11 @@ def test_without_coordination_a_team_misses_it():
     assert played("xor", "aa_ab_ba", coordinate=False) < 1
 
 
-@pytest.mark.parametrize("behaviour", ["expert", "medium"])
-def test_a_team_agrees_on_who_crosses_the_bridge_first(behaviour):
-    assert played("bridge", behaviour, steps=600) == pytest.approx(1.4)
+@pytest.mark.parametrize(
+    ("behaviour", "options"), [("expert", {}), ("medium", {"target_temperature": 1000})]
+)
+def test_a_team_agrees_on_who_crosses_the_bridge_first(behaviour, options):
+    assert played("bridge", behaviour, steps=600, **options) == pytest.approx(1.4)
 
 
 @pytest.mark.parametrize("agents", [6, 10])
@@ -243,3 +259,9 @@ def test_teammates_count_only_where_the_data_holds_their_choices(company, chance
 def test_a_mixer_is_refused_for_own_rewards():
     with pytest.raises(mo.InputError, match=r"mixer=qmix .* needs reward=team"):
         mo.train(data=TREE, reward="own", mixer="qmix")
+
+
+@pytest.mark.parametrize(("options", "discount"), [({}, 0.995), ({"target_rate": 0.02}, 0.99)])
+def test_only_fast_targets_get_the_discount_of_a_very_long_episode(options, discount):
+    data = episodes_of([([(0, 0, 1)] * 1000, 0)], Discrete(n=2), 1)
+    assert mo.Learner.create("icq", data, **options).sampler.windows.discount == discount

@@ -16,6 +16,7 @@ from marl_offline.data.team import Team
     ("algo", "options"),
     [
         ("icq", {"coordinate": False, "relative_temperature": False}),
+        ("icq", {"normaliser": "batch", "relative_temperature": False}),
         ("awac", {"weighting": "batch_softmax"}),
         *((algo, {}) for algo in ("a2c", "bc", "cfcql", "omiga", "td3_bc")),
     ],

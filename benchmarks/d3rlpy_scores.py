@@ -13,6 +13,7 @@ import d3rlpy
 import gymnasium
 import numpy as np
 from d3rlpy import optimizers, preprocessing
+from torch import nn
 
 STEPS, EPISODES = 10_000, 30
 
@@ -33,6 +34,21 @@ def read(folder):
     return d3rlpy.dataset.create_infinite_replay_buffer(episodes)
 
 
+class NormFirst(d3rlpy.models.VectorEncoderFactory):
+    """Our critics' layers: normalised before the ReLU, and with no gain or bias."""
+
+    def create(self, *arguments):
+        return self.reordered(super().create(*arguments))
+
+    def create_with_action(self, *arguments, **options):
+        return self.reordered(super().create_with_action(*arguments, **options))
+
+    def reordered(self, encoder):
+        for place, width in zip((1, 4), self.hidden_units, strict=True):
+            encoder._layers.insert(place, nn.LayerNorm(width, elementwise_affine=False))
+        return encoder
+
+
 def cosine(steps):
     return optimizers.AdamFactory(lr_scheduler_factory=optimizers.CosineAnnealingLRFactory(steps))
 
@@ -49,7 +65,7 @@ def own(algo):
 
 
 def matched(algo, data):
-    critic = d3rlpy.models.VectorEncoderFactory([128, 128], use_layer_norm=True)
+    critic = NormFirst([128, 128])
     deviation = np.concatenate([episode.rewards for episode in data.episodes]).std()
     common = {
         "actor_learning_rate": 4e-3,

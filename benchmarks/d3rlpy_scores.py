@@ -1,7 +1,7 @@
 """Trains d3rlpy's IQL or TD3+BC on a Hopper dataset of ours, and prints each seed's mean return.
 
-Run it in a virtual environment of its own, with d3rlpy and mujoco. `--matched` gives d3rlpy our
-default networks, rates and reward scale, in place of those in its reproduction scripts.
+Run it in a virtual environment of its own, with d3rlpy and mujoco. d3rlpy gets our default
+networks, rates and reward scale, so that the scores compare the implementations.
 """
 
 import argparse
@@ -53,17 +53,6 @@ def cosine(steps):
     return optimizers.AdamFactory(lr_scheduler_factory=optimizers.CosineAnnealingLRFactory(steps))
 
 
-def own(algo):
-    if algo == "td3_bc":
-        return d3rlpy.algos.TD3PlusBCConfig(
-            observation_scaler=preprocessing.StandardObservationScaler()
-        )
-    return d3rlpy.algos.IQLConfig(
-        actor_optim_factory=cosine(STEPS),
-        reward_scaler=preprocessing.ReturnBasedRewardScaler(multiplier=1000.0),
-    )
-
-
 def matched(algo, data):
     critic = NormFirst([128, 128])
     deviation = np.concatenate([episode.rewards for episode in data.episodes]).std()
@@ -109,10 +98,8 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("algo", choices=["iql", "td3_bc"])
-    parser.add_argument("--matched", action="store_true")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     arguments = parser.parse_args()
     data = read(arguments.data)
     for seed in arguments.seeds:
-        config = matched(arguments.algo, data) if arguments.matched else own(arguments.algo)
-        print(json.dumps(score(config, data, seed)), flush=True)
+        print(json.dumps(score(matched(arguments.algo, data), data, seed)), flush=True)

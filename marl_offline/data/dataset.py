@@ -116,6 +116,10 @@ class Dataset:
         """`[episode]` undiscounted team returns."""
         return self.agent_returns.mean(1)
 
+    def learned_returns(self, team_reward: bool) -> Array:
+        """`[episode, 1]` for the team's reward, or `[episode, agent]` for own rewards."""
+        return self.returns[:, None] if team_reward else self.agent_returns
+
     @property
     def mean_return(self) -> float | None:
         """The mean over finished episodes, if there are any and they have rewards."""

@@ -27,7 +27,7 @@ class Windows:
 
     @property
     def stretch(self) -> float:
-        """The horizon 1/(1 - γ) in tens of steps, and at least 1."""
+        """The horizon 1/(1 - γ) in tens of steps, from 1 up to that of `FARTHEST_DISCOUNT`."""
         return max(1.0, round(0.1 / (1 - min(self.discount, FARTHEST_DISCOUNT)), 6))
 
 
@@ -83,9 +83,7 @@ class Sampler:
 
     def episode_returns(self) -> Tensor:
         """Raw returns, as `[episode, 1]` for the team or `[episode, agent]` for own rewards."""
-        returns = (
-            self.data.returns[:, None] if self.windows.team_reward else self.data.agent_returns
-        )
+        returns = self.data.learned_returns(self.windows.team_reward)
         return torch.from_numpy(returns).to(self.device)
 
     def narrow(self) -> Focus:

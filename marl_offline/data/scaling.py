@@ -123,8 +123,7 @@ class Scaling(nn.Module):
         sums = _sums((rewards[rows, :, None], counted[rows]) for rows in data.chunks())
         mean, deviation = _mean_and_deviation(sums[..., 0])
         if scale == "range":
-            returns = data.returns[:, None] if team_reward else data.agent_returns
-            spread = np.ptp(returns, axis=0)
+            spread = np.ptp(data.learned_returns(team_reward), axis=0)
             deviation = np.where(spread > 0, spread / 1000, deviation)
         elif scale == "horizon":
             deviation = deviation * stretch

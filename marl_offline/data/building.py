@@ -26,12 +26,13 @@ def build_dataset(
     state: Array | None = None,
     origin: dict[str, Any] | None = None,
     notes: tuple[str, ...] = (),
+    **annotations: Any,
 ) -> Dataset:
     """Make a checked dataset from arrays in its row layout, which it takes over and may change.
 
     Whatever fills absent agents, padded columns and the action and reward of final rows becomes
     zero. Rewards may be `[row, 1]` for the team, or None. A lost final observation has `present`
-    False.
+    False. `annotations` are those of `Dataset.annotations`.
     """
     lengths = np.asarray(lengths, np.int64)
     if not len(lengths) or lengths.min() < 1:
@@ -52,6 +53,7 @@ def build_dataset(
             origin=origin or {},
             notes=notes,
             has_rewards=rewards is not None,
+            **annotations,
         )
     check_layout(data)
     _clear_filler(data)

@@ -64,6 +64,17 @@ def check_layout(data: Dataset) -> None:
             raise InputError(f"'{name}' has shape {array.shape}, but should have {shape}.")
     if data.endings.max() > max(Ending):
         raise InputError("'endings' holds an unknown kind of ending.")
+    _check_annotations(data)
+
+
+def _check_annotations(data: Dataset) -> None:
+    listed = [("sites", data.sites, ()), ("times", data.times, (2,))]
+    for name, array, shape in [*listed, *(("fills", own, ()) for own in data.fills.values())]:
+        if array is not None and array.shape != (data.episodes, *shape):
+            raise InputError(f"'{name}' has shape {array.shape}, for {data.episodes} episodes.")
+    known = len(data.origin.get("site_names", ()))
+    if data.sites is not None and not 0 <= data.sites.min() <= data.sites.max() < known:
+        raise InputError("'sites' should hold places in the origin's 'site_names'.")
 
 
 def bound_slack(low: Array, high: Array) -> Array:

@@ -1,6 +1,7 @@
 """Episodes as flat rows: T steps take T + 1 rows, the last for the final observation."""
 
 import hashlib
+import json
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
@@ -16,6 +17,7 @@ from marl_offline.files import PathLike
 
 ROW_FIELDS = ("observations", "actions", "rewards", "terminals", "present", "legal", "state")
 EPISODE_FIELDS = ("lengths", "endings")
+NAMING_KEYS = ("columns", "choices", "aliases")  # of `origin`; a policy carries them along
 CHUNK_VALUES = 1 << 20
 
 
@@ -50,6 +52,10 @@ class Dataset:
     origin: dict[str, Any] = field(default_factory=dict)
     notes: tuple[str, ...] = ()  # what a reader assumed, dropped or found odd
     has_rewards: bool = True  # if not, `rewards` holds zeros that must not be learned from
+    sites: Array | None = None  # [episode] int32 places in `origin["site_names"]`
+    times: Array | None = None  # [episode, 2] float64: when its first and last step were logged
+    sentinels: tuple[float, ...] | None = None  # mean "missing"; None if no input ever is
+    fills: dict[str, Array] = field(default_factory=dict)  # [episode] filled cells, by column
 
     def __repr__(self) -> str:
         return f"Dataset({self.episodes} episodes, {self.steps} steps, agents {self.team.names})"
@@ -132,6 +138,15 @@ class Dataset:
         named = {name: getattr(self, name) for name in (*ROW_FIELDS, *EPISODE_FIELDS)}
         return {name: array for name, array in named.items() if array is not None}
 
+    def annotations(self) -> dict[str, Any]:
+        """What a log tells beside its arrays, to hand to `build_dataset` for the same episodes."""
+        return {name: getattr(self, name) for name in ("sites", "times", "sentinels", "fills")}
+
+    @property
+    def filled(self) -> dict[str, int]:
+        """How many missing cells of these episodes were filled, by column or field."""
+        return {name: int(counts.sum()) for name, counts in self.fills.items() if counts.any()}
+
     def chunks(self) -> Iterator[slice]:
         """Row ranges small enough that a pass over the data needs little memory."""
         widest = max(array[:1].size for array in self.arrays().values())
@@ -146,6 +161,14 @@ class Dataset:
             digest.update(f"{name}{array.shape}{array.dtype}".encode())
             digest.update(np.ascontiguousarray(array).data)
         return digest.hexdigest()
+
+    @property
+    def identity(self) -> str:
+        """A SHA-256 of all that shapes a trained policy: the arrays, and what they mean."""
+        sentinels = None if self.sentinels is None else sorted(map(float, self.sentinels))
+        names = json.dumps([self.origin.get(key) or None for key in NAMING_KEYS], sort_keys=True)
+        meaning = f"{self.fingerprint}{self.team.model_dump_json()}{sentinels}{names}"
+        return hashlib.sha256(meaning.encode()).hexdigest()
 
     def locate(self, row: int) -> str:
         episode = int(np.searchsorted(self.final_rows, row))
@@ -166,7 +189,12 @@ class Dataset:
             name: array[rows if name in ROW_FIELDS else episodes]
             for name, array in self.arrays().items()
         }
-        return self.changed(**arrays)
+        return self.changed(
+            **arrays,
+            sites=None if self.sites is None else self.sites[episodes],
+            times=None if self.times is None else self.times[episodes],
+            fills={name: counts[episodes] for name, counts in self.fills.items()},
+        )
 
     def changed(self, **fields: Any) -> "Dataset":
         """A dataset with other content, which the stored hash no longer describes."""

@@ -8,7 +8,7 @@ import numpy as np
 from marl_offline.data.building import build_dataset
 from marl_offline.data.dataset import Dataset
 from marl_offline.data.limits import allocate
-from marl_offline.data.spaces import ActionSpace, Box, Space
+from marl_offline.data.spaces import ActionSpace, Array, Box, Space
 from marl_offline.data.team import Agent, Team
 from marl_offline.errors import InputError
 
@@ -54,7 +54,47 @@ def merge_datasets(parts: Sequence[Dataset]) -> Dataset:
         for key, value in parts[0].origin.items()
         if key != "sha256" and all(part.origin.get(key) == value for part in parts)
     } | {"merged": [part.origin for part in parts]}
-    return build_dataset(team, **arrays, origin=origin, notes=tuple(notes))
+    sites, site_names = _joint_sites(parts)
+    joint = {"site_names": site_names, "aliases": _joint_aliases(parts, orders, team)}
+    origin = {key: value for key, value in origin.items() if key not in joint}
+    origin |= {key: value for key, value in joint.items() if value}
+    times = [part.times for part in parts if part.times is not None]
+    declared = [part.sentinels for part in parts if part.sentinels is not None]
+    return build_dataset(
+        team,
+        **arrays,
+        origin=origin,
+        notes=tuple(notes),
+        sites=sites,
+        times=np.concatenate(times) if len(times) == len(parts) else None,
+        sentinels=tuple(sorted(set().union(*declared))) if declared else None,
+        fills={
+            name: np.concatenate([p.fills.get(name, np.zeros(p.episodes, int)) for p in parts])
+            for name in dict.fromkeys(name for part in parts for name in part.fills)
+        },
+    )
+
+
+def _joint_sites(parts: Sequence[Dataset]) -> tuple[Array | None, list[str]]:
+    """Each episode's site and the sites' names. One name is one site, whichever part has it."""
+    places: dict[str, int] = {}
+    sites = []
+    for part in parts:
+        if part.sites is None:
+            return None, []
+        own = [places.setdefault(name, len(places)) for name in part.origin["site_names"]]
+        sites.append(np.array(own, np.int32)[part.sites])
+    return np.concatenate(sites), list(places)
+
+
+def _joint_aliases(parts: Sequence[Dataset], orders: list[list[int]], team: Team) -> dict[str, str]:
+    """The agent that each logged id stands for. A later part overrules an earlier one."""
+    aliases: dict[str, str] = {}
+    for part, order in zip(parts, orders, strict=True):
+        renamed = {part.team.names[own]: name for own, name in zip(order, team.names, strict=True)}
+        logged = part.origin.get("aliases", {})
+        aliases |= {label: renamed[name] for label, name in logged.items() if name in renamed}
+    return aliases
 
 
 def _order(team: Team, lead: Team) -> list[int]:

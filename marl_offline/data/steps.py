@@ -31,6 +31,10 @@ class StepLog:
     finals: dict[str, Array] = field(default_factory=dict)  # or [episode, ...] after the last
     unflagged_limit: int | None = None  # time out by counting steps, where no flag does it
     notes: tuple[str, ...] = ()
+    sites: Array | None = None  # [step]
+    times: Array | None = None  # [step]
+    sentinels: tuple[float, ...] | None = None
+    fills: dict[str, Array] = field(default_factory=dict)  # the step of each filled cell
 
 
 class _Layout:
@@ -89,7 +93,21 @@ def assemble(log: StepLog, origin: dict[str, Any]) -> Dataset:
         **arrays,
         origin=origin,
         notes=tuple(notes),
+        **_annotations(log, layout),
     )
+
+
+def _annotations(log: StepLog, layout: _Layout) -> dict[str, Any]:
+    spans = np.stack([layout.last - layout.lengths + 1, layout.last], 1)
+    return {
+        "sites": None if log.sites is None else log.sites[layout.last].astype(np.int32),
+        "times": None if log.times is None else log.times[spans].astype(float),
+        "sentinels": log.sentinels,
+        "fills": {
+            name: np.bincount(np.searchsorted(layout.last, steps), minlength=len(spans))
+            for name, steps in log.fills.items()
+        },
+    }
 
 
 def _empty(log: StepLog, name: str, rows: int) -> Array:

@@ -70,8 +70,8 @@ def test_a_failed_save_leaves_nothing(make_data, tmp_path, monkeypatch):
 
 
 def test_a_future_version_asks_for_an_upgrade(saved):
-    edit_header(saved, lambda header: header.update(version=2))
-    with pytest.raises(mo.InputError, match=r"format 2.*Upgrade"):
+    edit_header(saved, lambda header: header.update(version=3))
+    with pytest.raises(mo.InputError, match=r"format 3.*Upgrade"):
         mo.load_dataset(saved)
 
 

@@ -10,7 +10,7 @@ from typing import TextIO
 
 from marl_offline.data.dataset import Dataset
 from marl_offline.data.limits import check_memory
-from marl_offline.data.logs.cells import TABLE_FIELDS, Cells
+from marl_offline.data.logs.cells import LABEL_FIELDS, TABLE_FIELDS, Cells
 from marl_offline.data.logs.mapping import LogMapping, matching
 from marl_offline.data.logs.table import table_dataset
 from marl_offline.errors import InputError, require
@@ -47,7 +47,7 @@ def _cells(path: Path, mapping: LogMapping) -> Cells:
     with path.open(encoding=mapping.encoding) as file:
         separator, line, header, sample = _find_header(file.read(HEAD_CHARACTERS), mapping)
         found, _ = mapping.resolve(TABLE_FIELDS, header, "column")
-        labels = [index for field in ("episode", "agent") for index in found.pop(field, ())]
+        labels = [index for field in LABEL_FIELDS for index in found.pop(field, ())]
         used = {index for indices in found.values() for index in indices}
         cells = (cell for row in sample for index, cell in enumerate(row) if index in used)
         decimal = mapping.decimal or ("," if any(map(DECIMAL_COMMA.fullmatch, cells)) else ".")

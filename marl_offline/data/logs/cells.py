@@ -14,9 +14,10 @@ from marl_offline.errors import InputError, require
 
 TABLE_FIELDS = (
     *("episode", "step", "agent", "observations", "actions", "rewards", "terminated", "truncated"),
-    *("present", "legal", "state", "next_observations", "next_state"),
+    *("present", "legal", "state", "next_observations", "next_state", "site"),
 )
-SINGLE_FIELDS = ("episode", "step", "agent", "rewards", "terminated", "truncated", "present")
+LABEL_FIELDS = ("episode", "agent", "site")
+SINGLE_FIELDS = (*LABEL_FIELDS, "step", "rewards", "terminated", "truncated", "present")
 WORDS = {
     **dict.fromkeys(("true", "t", "yes", "y"), "1"),
     **dict.fromkeys(("false", "f", "no", "n"), "0"),

@@ -12,8 +12,8 @@ TIME = re.compile(r"\d[-/.]\d+[-/.]\d|\d:\d\d")
 SET_PERIOD = "set the mapping's 'period' to the time between steps"
 
 
-def step_numbers(cells: Cells, episodes: Array) -> Array:
-    """Whole numbers, of which only the differences within an episode matter."""
+def step_numbers(cells: Cells, episodes: Array) -> tuple[Array, Array]:
+    """Whole numbers, of which only the differences within an episode matter, and the times."""
     period, column = cells.mapping.period, cells.column("step")
     cells.refuse(column.isna().to_numpy(), "step", "is empty")
     timed = column.dtype.kind in "mM" or bool(
@@ -26,7 +26,7 @@ def step_numbers(cells: Cells, episodes: Array) -> Array:
     whole = (np.abs(steps) < MAX_STEP) & (steps == np.floor(steps))
     hint = "" if period else f". If it holds times, {SET_PERIOD}"
     cells.refuse(~whole, "step", f"should be a whole number{hint}")
-    return steps
+    return steps, values
 
 
 def _counted(periods: Array, episodes: Array) -> Array:
@@ -52,4 +52,6 @@ def _seconds(cells: Cells) -> Array:
             "'%d.%m.%Y %H:%M'"
         )
         cells.refuse(column.isna().to_numpy(), "step", problem)
-    return (column - column.min()).dt.total_seconds().to_numpy(float)
+    if column.dtype.kind == "M":
+        column = cells.pandas.to_datetime(column, utc=True) - cells.pandas.Timestamp(0, tz="UTC")
+    return column.dt.total_seconds().to_numpy(float)

@@ -16,7 +16,7 @@ class Grid:
     def __init__(self, cells: Cells) -> None:
         self.cells = cells
         episodes, self.episode_labels = cells.labels("episode")
-        steps = step_numbers(cells, episodes)
+        steps, times = step_numbers(cells, episodes)
         self.agents, self.names, self.labels = _agents(cells)
 
         order = np.lexsort((self.agents, steps, episodes))
@@ -24,6 +24,9 @@ class Grid:
         self.slots = np.empty(len(order), int)
         self.slots[order] = np.cumsum(new) - 1
         self.episodes, self.steps = episodes[order[new]], steps[order[new]].astype(int)
+        self.times = times[order[new]]
+        sites, names = cells.labels("site") if "site" in cells else (episodes, self.episode_labels)
+        self.sites, self.site_names = sites[order[new]], list(map(str, names))
         self.step_labels = (
             cells.column("step").array[order[new]] if cells.mapping.period else self.steps
         )

@@ -94,6 +94,7 @@ class LogMapping(Settings):
     episode_steps: Count | None = None
 
     episode: str | None = "episode"
+    site: str | None = None
     step: str = "step"
     agent: str | None = "agent"
     lengths: str | None = "lengths"

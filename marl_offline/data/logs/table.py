@@ -112,6 +112,9 @@ def table_dataset(cells: Cells, origin: dict[str, Any]) -> Dataset:
             log.successors["state"] = grid.shared("next_state", cells.numbers("next_state"))
     log.notes = (*cells.notes, *notes)
     names = _logged_names(cells, team, seen_columns, observations.shape[1])
+    log.times = grid.times[~final]
+    if "site" in cells or "episode" in cells:
+        log.sites, names["site_names"] = grid.sites[~final], grid.site_names
     try:
         return assemble(log, origin | names)
     except InputError as error:

@@ -1,12 +1,12 @@
 # Multi-agent ICQ with the settings of its authors' code (ICQ-MA).
 # Differences: one critic step for each batch, not one for each time step, so targets are copied
-# every 30 batches; windows in place of whole episodes; no padding in the softmax; and a
-# critic without separate value and advantage heads.
+# every 30 batches; windows in place of whole episodes; no padding in the softmax; a critic
+# without separate value and advantage heads; and its gradient is clipped apart from the mixer's.
 algo: icq
 steps: 40000
 as_released: true
 normaliser: batch
-mixer: linear
+mixer: abs_linear
 temperature: 0.1
 target_temperature: 1000
 trace: 0.75
@@ -31,6 +31,7 @@ standardise: false
 reward_scale: 1
 centre_rewards: false
 optimiser: rmsprop
+optimiser_epsilon: 1.0e-5
 learning_rate: 5.0e-4
 critic_learning_rate: 1.0e-4
 schedule: constant

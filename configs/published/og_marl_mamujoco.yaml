@@ -1,5 +1,7 @@
-# OG-MARL's settings for its MaMuJoCo datasets. NOT RUN HERE: no figure in the docs comes from it.
-# Differences: windows stay within an episode, and IDDPG+BC's actor follows the first critic.
+# OG-MARL's settings for MaMuJoCo, from its `baselines-code` branch. Its `main` branch has others:
+# Adam, 500,000 updates and other rates. NOT RUN HERE: no figure in the docs comes from it.
+# Differences: that branch ran OMIGA's Hopper data, which no `env` here can evaluate; RMSprop's
+# decay is 0.99, not 0.9; windows stay within an episode; IDDPG+BC's actor follows the first critic.
 # Its TD loss is half of ours, so its penalty of 5 is 10 here.
 title: OG-MARL on MaMuJoCo
 base:
@@ -14,7 +16,7 @@ variants:
     <<: &critics
       {critic: state, critic_recurrent: false, critic_learning_rate: 1.0e-3, discount: 0.99,
        target_rate: 0.005, target_every: 1, reward_scale: 1, centre_rewards: false,
-       critic_layer_norm: false}
+       critic_layer_norm: false, optimiser: rmsprop, optimiser_epsilon: 1.0e-5}
     algo: td3_bc
     critic_hidden: [128, 128]
     alpha: 2.5

@@ -1,5 +1,6 @@
-# OG-MARL's settings for its SMAC datasets. NOT RUN HERE: no figure in the docs comes from it,
-# and StarCraft II itself was never tried. Evaluation needs the game and the smac package.
+# OG-MARL's settings for its SMAC datasets, from its `main` branch.
+# NOT RUN HERE: no figure in the docs comes from it, and StarCraft II itself was never tried.
+# Evaluation needs the game and the smac package.
 # Differences: windows stay within an episode, and penalties cover only legal actions.
 # Its TD loss is half of ours, so its penalty of 3 is 6 here.
 title: OG-MARL on SMAC
@@ -25,7 +26,7 @@ variants:
   QMIX+CQL: {<<: *critics, algo: qmix_cql, penalty: 6, samples: 20, mixer_learning_rate: 3.0e-4}
   QMIX+BCQ: {<<: *critics, algo: qmix_bcq, threshold: 0.4, mixer_learning_rate: 3.0e-4}
   MAICQ:
-    {<<: *critics, algo: icq, mixer: qmix, normaliser: batch,
+    {<<: *critics, algo: icq, mixer: qmix, normaliser: batch, as_released: true,
      temperature: 0.1, target_temperature: 1000, relative_temperature: false, max_weight: null,
      early_focus: 0, length_layer: false, optimiser: adam, weight_decay: 0}
 seeds: 10

@@ -52,6 +52,8 @@ class AlgorithmConfig(Settings):
     """Learn from the mean of the agents' rewards, or from each agent's own."""
     optimiser: OptimiserName = "adam"
     """The optimiser of every network. `muon` leaves narrow layers and biases to Adam."""
+    optimiser_epsilon: Positive = 1e-8
+    """What Adam and RMSprop add to a gradient's root mean square before they divide by it."""
     weight_decay: Decay = 0.0
     """Each step shrinks weight matrices by this share of the learning rate."""
     learning_rate: Positive = 4e-3
@@ -133,7 +135,7 @@ class MixingConfig(TargetConfig):
     mixer_hidden: Count = 64
     """The width of the mixer's hypernetworks."""
     mixer_width: Count = 32
-    """The width of QMIX's mixing layer."""
+    """The width of the mixing layer of `qmix` and `abs_linear`."""
 
     def mixer_for(self, agents: int, published: Name) -> Name | MixerName:
         """The mixer that `mixer` asks for. A lone agent or an own reward has nothing to mix."""

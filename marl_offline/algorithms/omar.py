@@ -17,12 +17,14 @@ from marl_offline.algorithms.parts.conservative_ddpg import ConservativeDDPG, Co
 from marl_offline.maths.distributions import Distribution
 from marl_offline.networks.critics import ActionValues
 from marl_offline.networks.selectors import best_action, greedy
-from marl_offline.settings import Count, Fraction
+from marl_offline.settings import Count, Fraction, Positive
 
 FIRST_DEVIATION = 2.0
 
 
 class OMARConfig(ConservativeDDPGConfig):
+    max_gradient_norm: Positive | None = 0.5  # the authors'
+
     coefficient: Fraction = 0.7
     """c, the weight of imitating the search against following the critic's gradient."""
     search_rounds: Count = 3

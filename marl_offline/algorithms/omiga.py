@@ -22,6 +22,8 @@ from marl_offline.settings import Positive
 
 
 class OMIGAConfig(MixerConfig):
+    max_gradient_norm: Positive | None = 1.0  # the authors'
+
     temperature: Positive = 0.3
     """α, in units of scaled reward. A large value is cloning."""
     max_exponent: Positive = 10.0

@@ -15,7 +15,7 @@ from marl_offline.data.batch import Steps
 from marl_offline.networks.layers import MLP
 from marl_offline.networks.layout import Layout, Shape
 
-MixerName = Literal["linear", "vdn", "qmix", "none"]
+MixerName = Literal["linear", "abs_linear", "vdn", "qmix", "none"]
 
 
 @dataclass(frozen=True)
@@ -55,6 +55,15 @@ def _shares(weights: Tensor) -> Tensor:
     return weights / weights.sum(-1, keepdim=True).clamp(min=1e-10)
 
 
+def _weighted_sum(weights: Tensor, bias: Tensor | float) -> Mixing:
+    return Mixing(lambda values: (weights * values).sum(-1, keepdim=True) + bias, weights)
+
+
+def _path_shares(first: Tensor, second: Tensor, present: Tensor) -> Tensor:
+    """Each agent's share of the product of `[..., agent, width]` and `[..., width]` weights."""
+    return _shares((first * second[..., None, :]).sum(-1) * present)
+
+
 class NoMixer(nn.Module):
     """Each agent keeps its own value."""
 
@@ -80,8 +89,23 @@ class LinearMixer(nn.Module):
     def forward(self, steps: Steps) -> Mixing:
         outputs = self.network(steps.state)
         weights = _shares(outputs[..., :-1].sigmoid() * steps.present)
-        bias = outputs[..., -1:] if self.bias else 0
-        return Mixing(lambda values: (weights * values).sum(-1, keepdim=True) + bias, weights)
+        return _weighted_sum(weights, outputs[..., -1:] if self.bias else 0)
+
+
+class AbsLinearMixer(nn.Module):
+    """The linear mixer of ICQ's authors: w is `|W1(s)| |W2(s)|`, normalised to sum to 1."""
+
+    def __init__(self, layout: Layout, width: int, bias: bool) -> None:
+        super().__init__()
+        self.first = StateFunction(layout, layout.agents * width)
+        self.second = StateFunction(layout, width)
+        self.bias = StateFunction(layout, width, 1) if bias else None
+
+    def forward(self, steps: Steps) -> Mixing:
+        state = steps.state.contiguous()
+        first = self.first(state).abs().unflatten(-1, (steps.present.shape[-1], -1))
+        weights = _path_shares(first, self.second(state).abs(), steps.present)
+        return _weighted_sum(weights, 0 if self.bias is None else self.bias(state))
 
 
 class QMIX(nn.Module):
@@ -119,12 +143,14 @@ class QMIX(nn.Module):
             hidden = F.elu((parts(values).sum(-2) + first_bias)[..., None, :] + parts(changes))
             return (hidden * second[..., None, :]).sum(-1) + second_bias
 
-        return Mixing(mix, _shares((first * second[..., None, :]).sum(-1) * steps.present), shift)
+        return Mixing(mix, _path_shares(first, second, steps.present), shift)
 
 
 def make_mixer(name: MixerName, layout: Layout, hidden: int, width: int, bias: bool) -> nn.Module:
     if name == "linear":
         return LinearMixer(layout, hidden, bias)
+    if name == "abs_linear":
+        return AbsLinearMixer(layout, width, bias)
     if name == "qmix":
         return QMIX(layout, hidden, width)
     return VDN() if name == "vdn" else NoMixer()

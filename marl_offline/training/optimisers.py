@@ -15,7 +15,7 @@ QUINTICS = ((8.287, -23.596, 17.3), (4.107, -2.948, 0.545), (3.318, -2.488, 0.51
 
 
 class Optimiser:
-    """Adam or RMSprop with PyTorch's default constants, or Muon, for one network."""
+    """Adam or RMSprop with PyTorch's decay rates, or Muon, for one network."""
 
     def __init__(self, network: nn.Module, config: AlgorithmConfig) -> None:
         self.config = config
@@ -37,7 +37,7 @@ class Optimiser:
         if self.config.max_gradient_norm:
             gradients = clip_by_weight_set(gradients, self.config.max_gradient_norm)
         self.count += 1
-        name, by_adam = self.config.optimiser, []
+        name, epsilon, by_adam = self.config.optimiser, self.config.optimiser_epsilon, []
         for parts in zip(self.weights, gradients, self.means, self.squares, strict=True):
             weight, gradient, mean, square = parts
             width = min(weight.shape[2:]) if weight.ndim == 4 else 0  # 0 unless a stack of matrices
@@ -45,7 +45,7 @@ class Optimiser:
                 weight.mul_(1 - rate * self.config.weight_decay)
             if name == "rmsprop":
                 square.lerp_(gradient.square(), 0.01)
-                weight.addcdiv_(gradient * rate, square.sqrt().add_(1e-8), value=-1)
+                weight.addcdiv_(gradient * rate, square.sqrt().add_(epsilon), value=-1)
             elif name == "muon" and width >= MUON_LEAST_WIDTH:
                 mean.lerp_(gradient, 1 - MUON_MOMENTUM)
                 direction = orthogonalised(gradient.lerp(mean, MUON_MOMENTUM))
@@ -56,7 +56,7 @@ class Optimiser:
             weights, gradients, means, squares = map(list, zip(*by_adam, strict=True))
             torch._fused_adam_(
                 weights, gradients, means, squares, [], [self.count] * len(weights),
-                lr=rate, beta1=0.9, beta2=0.999, weight_decay=0.0, eps=1e-8,
+                lr=rate, beta1=0.9, beta2=0.999, weight_decay=0.0, eps=epsilon,
                 amsgrad=False, maximize=False,
             )  # fmt: skip
 

@@ -104,7 +104,7 @@ def test_sharing_sets_the_number_of_weights(sharing, sets):
     assert learner_for("bc", awkward("discrete"), sharing=sharing).parameters == expected
 
 
-@pytest.mark.parametrize("name", ["linear", "vdn", "qmix"])
+@pytest.mark.parametrize("name", ["linear", "abs_linear", "vdn", "qmix"])
 def test_mixers_are_monotonic_and_ignore_absent_agents(name):
     learner = learner_for("bc", awkward("discrete"))
     steps = whole(learner.algorithm).now
@@ -117,14 +117,28 @@ def test_mixers_are_monotonic_and_ignore_absent_agents(name):
         torch.testing.assert_close(slopes, mixing.credit)
 
 
+def test_abs_linear_weights_are_the_normalised_product_of_two_linear_maps_of_the_state():
+    learner = learner_for("bc", awkward("discrete"))
+    steps = whole(learner.algorithm).now
+    mixer = make_mixer("abs_linear", learner.layout, 8, 4, bias=False)
+    w1, b1, w2, b2 = (weight.detach().numpy()[0, 0] for weight in mixer.parameters())
+    state, present = steps.state[0, 0].numpy(), steps.present[0, 0].numpy()
+    products = abs(state @ w1 + b1).reshape(-1, 4) @ abs(state @ w2 + b2).reshape(4) * present
+    values = torch.randn_like(steps.present)
+    expected = products @ values[0, 0].numpy() / products.sum()
+    assert mixer(steps)(values)[0, 0].item() == pytest.approx(expected, abs=1e-6)
+
+
+@pytest.mark.parametrize("epsilon", [{}, {"optimiser_epsilon": 0.1}])
 @pytest.mark.parametrize(
     ("name", "kind"), [("adam", torch.optim.Adam), ("rmsprop", torch.optim.RMSprop)]
 )
-def test_optimisers_match_pytorch(name, kind):
-    config = learner_for("bc", awkward("discrete"), optimiser=name).config
+def test_optimisers_match_pytorch(name, kind, epsilon):
+    config = learner_for("bc", awkward("discrete"), optimiser=name, **epsilon).config
     network = MLP([0], 1, [3, 2], Shape(()))
     copies = [weight.detach().clone() for weight in network.parameters()]
-    ours, reference = Optimiser(network, config), kind(copies, lr=0.1)
+    ours = Optimiser(network, config)
+    reference = kind(copies, lr=0.1, eps=epsilon.get("optimiser_epsilon", 1e-8))
     for _ in range(4):
         for copy in copies:
             copy.grad = torch.randn_like(copy)

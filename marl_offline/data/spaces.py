@@ -24,7 +24,7 @@ class Box(Record):
     shape: tuple[PositiveInt, ...]
     low: tuple[float, ...] | None = None
     high: tuple[float, ...] | None = None
-    dtype: Literal["float32", "uint8"] = "float32"
+    dtype: Literal["float32", "float64", "uint8"] = "float32"
     inferred: bool = False  # taken from the data, so it yields to an environment's
 
     @property
@@ -33,7 +33,7 @@ class Box(Record):
 
     def flatten(self, values: Any) -> Array:
         """Turn values with one leading axis into `[count, width]`."""
-        array = np.asarray(values, self.dtype)
+        array = as_type(values, self.dtype)
         if array.ndim == len(self.shape) + 1 and array.shape[1:] != self.shape:
             raise InputError(f"A value of shape {list(array.shape[1:])} is no {self}.")
         return array.reshape(len(values), self.width)
@@ -112,6 +112,18 @@ class Composite(Record):
 
 Space = Annotated[Box | Discrete | MultiDiscrete | Composite, Field(discriminator="kind")]
 ActionSpace = Annotated[Box | Discrete | MultiDiscrete, Field(discriminator="kind")]
+
+
+def as_type(values: Any, dtype: str) -> Array:
+    """`values` as an array of `dtype`. A number that uint8 would change is refused."""
+    if dtype != "uint8":
+        return np.asarray(values, dtype)
+    given = np.asarray(values)
+    with np.errstate(invalid="ignore"):
+        pixels = given.astype(dtype, copy=False)
+    if pixels is not given and (changed := pixels != given).any():
+        raise InputError(f"{given[changed][0]} is no whole number from 0 to 255, as uint8 needs.")
+    return pixels
 
 
 def _one_hot(indices: Array, counts: tuple[int, ...]) -> Array:

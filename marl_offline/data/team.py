@@ -78,7 +78,8 @@ class Team(Record):
     @cached_property
     def observation_dtype(self) -> str:
         parts = (leaf for agent in self.agents for _, leaf in leaves(agent.observation))
-        return "uint8" if all(getattr(p, "dtype", "") == "uint8" for p in parts) else "float32"
+        dtypes = {part.dtype if isinstance(part, Box) else "float32" for part in parts}
+        return np.result_type(*dtypes).name
 
     @property
     def images(self) -> list[tuple[int, tuple[int, ...]]]:

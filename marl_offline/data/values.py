@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from marl_offline.data.spaces import ActionSpace, Array, Box, Composite, Discrete, Space
+from marl_offline.data.spaces import ActionSpace, Array, Box, Composite, Discrete, Space, as_type
 from marl_offline.data.team import Agent, Team
 from marl_offline.errors import InputError
 
@@ -21,14 +21,14 @@ def _without_mask(space: Space, value: Any) -> Any:
     return value if expects_key else value[WRAPPED_KEY]
 
 
-def _flatten(space: Space, value: Any) -> Array:
+def _flatten(space: Space, value: Any, dtype: str) -> Array:
     if not space.inferred:
         return space.flatten([value])[0]
     if isinstance(value, Mapping):
         value = tuple(value[key] for key in sorted(value) if key != MASK_KEY)
     if isinstance(value, tuple):
-        return np.concatenate([_flatten(space, part) for part in value])
-    return np.asarray(value, np.float32).ravel()
+        return np.concatenate([_flatten(space, part, dtype) for part in value])
+    return as_type(value, dtype).ravel()
 
 
 def pack_observations(team: Team, observations: Mapping[str, Any]) -> tuple[Array, Array]:
@@ -40,7 +40,8 @@ def pack_observations(team: Team, observations: Mapping[str, Any]) -> tuple[Arra
             continue
         space = agent.observation
         try:
-            flat = _flatten(space, _without_mask(space, observations[agent.name]))
+            value = _without_mask(space, observations[agent.name])
+            flat = _flatten(space, value, team.observation_dtype)
             if len(flat) > space.width:
                 raise ValueError(f"it has {len(flat)} values")
         except (ValueError, TypeError, KeyError, IndexError) as error:

@@ -13,7 +13,17 @@ EXTRAS = {
     "tables": ["pandas>=2.2", "pyarrow>=15"],
     "vault": ["tensorstore>=0.1.60"],
 }
-TASKS = ["baird", "bridge", "chain", "four_rooms", "spread", "two_state", "xor"]
+TASKS = [
+    "baird",
+    "bridge",
+    "chain",
+    "four_rooms",
+    "kitchen",
+    "navigation",
+    "spread",
+    "two_state",
+    "xor",
+]
 
 setup(
     name="marl-offline",

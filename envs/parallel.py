@@ -30,7 +30,7 @@ class ParallelTask(ParallelEnv):
             self.rng = np.random.default_rng(seed)
         self.agents = list(self.possible_agents)
         self.frame = self.task.reset([int(self.rng.integers(2**32)) if seed is None else seed])
-        return self._by_agent(self.frame["observations"][0]), {agent: {} for agent in self.agents}
+        return self._observations(), self._infos()
 
     def step(self, actions: ByAgent) -> tuple[ByAgent, ByAgent, ByAgent, ByAgent, ByAgent]:
         joint = np.array([self._allowed(agent, actions[agent]) for agent in self.agents])
@@ -39,21 +39,34 @@ class ParallelTask(ParallelEnv):
             bool(self.frame.get(flag, [False])[0]) for flag in ("terminated", "truncated")
         )
         result: tuple[ByAgent, ByAgent, ByAgent, ByAgent, ByAgent] = (
-            self._by_agent(self.frame["observations"][0]),
+            self._observations(),
             self._by_agent(self.frame["rewards"][0].tolist()),
             dict.fromkeys(self.agents, terminated),
             dict.fromkeys(self.agents, truncated),
-            {agent: {} for agent in self.agents},
+            self._infos(),
         )
         if terminated or truncated:
             self.agents = []
         return result
 
     def state(self) -> np.ndarray:
-        return self.frame["observations"][0].ravel()
+        return self.frame.get("state", self.frame["observations"])[0].ravel()
 
     def render(self) -> np.ndarray | None:
         return self.task.render() if self.render_mode else None
+
+    def _observations(self) -> ByAgent:
+        seen = self._by_agent(self.frame["observations"][0])
+        return {a: flat.reshape(self.observation_spaces[a].shape) for a, flat in seen.items()}
+
+    def _infos(self) -> ByAgent:
+        infos: ByAgent = {agent: {} for agent in self.possible_agents}
+        for index, info in enumerate(infos.values()):
+            if "legal" in self.frame:
+                info["action_mask"] = self.frame["legal"][0, index].astype(np.int8)
+            if "won" in self.frame:
+                info["won"] = bool(self.frame["won"][0])
+        return infos
 
     def _allowed(self, agent: str, action: Any) -> Any:
         """As in mpe2, a continuous action is clipped and an unknown discrete one is refused."""

@@ -5,14 +5,14 @@ Many copies step at once. Dynamics, observations and rewards equal mpe2's `simpl
 """
 
 from collections.abc import Callable, Sequence
-from itertools import permutations
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 
-from .arguments import require_counts, require_flags
+from .arguments import require_counts, require_flags, require_render_mode
+from .assignment import cheapest_assignment
 from .parallel import ParallelTask
 
 Array = NDArray[Any]
@@ -56,8 +56,7 @@ class Spread:
         require_flags(continuous_actions=continuous_actions)
         if not 0 <= local_ratio <= 1:
             raise ValueError("local_ratio must be between 0 and 1")
-        if render_mode not in (None, "rgb_array"):
-            raise ValueError("the only render_mode is rgb_array")
+        require_render_mode(render_mode)
         self.count, self.local_ratio, self.max_cycles = N, local_ratio, max_cycles
         self.continuous, self.render_mode = continuous_actions, render_mode
         self.possible_agents = [f"agent_{index}" for index in range(N)]
@@ -145,7 +144,7 @@ class Spread:
             copies, count = observations.shape[:2]
             offsets = observations[..., 4 : 4 + 2 * count].reshape(copies, count, count, 2)
             distances = _length(np.moveaxis(offsets, -1, 0))
-            goals = _cheapest_assignment(distances) if assign else distances.argmin(-1)
+            goals = cheapest_assignment(distances) if assign else distances.argmin(-1)
             to_goal = np.take_along_axis(offsets, goals[..., None, None], 2)[:, :, 0]
             error = to_goal - 0.35 * observations[..., :2]  # where coasting would leave it
             if self.continuous:
@@ -162,16 +161,6 @@ class Spread:
 
 def _length(vectors: Array) -> Array:
     return np.sqrt(np.square(vectors[0]) + np.square(vectors[1]))
-
-
-def _cheapest_assignment(distances: Array) -> Array:
-    count = distances.shape[1]
-    if count <= 4:  # trying every order in all copies at once beats a solver call for each
-        orders = np.array(list(permutations(range(count))))
-        return orders[distances[:, np.arange(count), orders].sum(-1).argmin(1)]
-    from scipy.optimize import linear_sum_assignment
-
-    return np.array([linear_sum_assignment(costs)[1] for costs in distances])
 
 
 def parallel_env(**arguments: Any) -> ParallelTask:

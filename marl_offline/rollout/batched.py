@@ -47,6 +47,6 @@ class Batched(Environment):
             rewards=values.get("rewards", np.zeros(per_agent)),
             terminals=np.broadcast_to(terminated[:, None], per_agent),
             ended=terminated | values.get("truncated", never),
-            won=np.full(len(never), np.nan),
+            won=values.get("won", np.full(len(never), np.nan)).astype(float),
             state=values.get("state") if self.with_state else None,
         )

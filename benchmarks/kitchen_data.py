@@ -100,6 +100,9 @@ if __name__ == "__main__":
         parser.error(f"{given.folder} has no .csv.gz files")
     for path in paths:
         name, data = path.name.removesuffix(".csv.gz"), dataset(path, given.observation)
-        data.save(given.out / name)
+        try:
+            data.save(given.out / name)
+        except mo.InputError as error:
+            parser.error(str(error))
         pace = 400 * data.returns.sum() / data.steps
         print(f"{name}: {data.episodes} games, {data.steps} steps, {pace:.0f} per 400 steps")

@@ -1,22 +1,26 @@
 """Two cooks make onion soup on any layout, by the rules of Overcooked (Carroll et al., 2019)."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
 from .arguments import require_counts, require_render_mode
-from .kitchen_layouts import INTERACT, Array, Layout
+from .kitchen_cooks import scripted_actions
+from .kitchen_layouts import INTERACT, STAY, Array, Layout
 from .kitchen_rules import SOUP_REWARD, Scene, advance
 from .kitchen_views import flat_view, global_state, grid_view, picture
 from .parallel import ParallelTask
 
 VIEWS = {"flat": flat_view, "grid": grid_view}
+RANDOM_MOVES = {"medium": 0.5, "expert": 0.05}
 
 
 class Kitchen:
     """Actions are north, south, east, west, stay and interact. Nothing is left to chance."""
+
+    behaviours = tuple(RANDOM_MOVES)
 
     def __init__(
         self,
@@ -65,6 +69,17 @@ class Kitchen:
     def render(self) -> Array:
         """The first copy as an RGB picture."""
         return picture(self.layout, self.scene)
+
+    def behaviour(self, name: str) -> Callable[[Array, np.random.Generator], Array]:
+        """The scripts read the current scene, so they serve either kind of observation."""
+        noise = RANDOM_MOVES[name]
+
+        def act(observations: Array, rng: np.random.Generator) -> Array:
+            actions = scripted_actions(self.layout, self.scene, rng)
+            random = rng.integers(STAY + 1, size=actions.shape)
+            return np.where(rng.random(actions.shape) < noise, random, actions)[..., None]
+
+        return act
 
 
 def parallel_env(

@@ -45,6 +45,10 @@ class Layout:
         # [pose, cell]: the moves until a cook who is alone faces the cell
         self.steps = self.steps_to(np.eye(len(symbols), dtype=bool)).T.copy()
 
+    def after(self, poses: Array, actions: Array) -> Array:
+        """The poses that actions lead to, if nobody is in the way."""
+        return np.where(actions < STAY, self.moves[poses, actions % 4], poses)
+
     def steps_to(self, goals: Array, blocked: Array | None = None) -> Array:
         """`[row, pose]` moves until one of the `[row, cell]` goals is faced, or `FAR`.
 

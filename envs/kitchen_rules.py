@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .kitchen_layouts import COUNTER, DISHES, INTERACT, ONIONS, POT, SERVING, STAY, Array, Layout
+from .kitchen_layouts import COUNTER, DISHES, INTERACT, ONIONS, POT, SERVING, Array, Layout
 
 NOTHING, ONION, DISH, SOUP = range(4)
 FULL_POT, COOKING_STEPS, SOUP_REWARD = 3, 20, 20.0
@@ -58,7 +58,7 @@ def _interact(layout: Layout, scene: Scene, copies: Array, cook: int) -> Array:
 
 
 def _moved(layout: Layout, poses: Array, actions: Array) -> Array:
-    wanted = np.where(actions < STAY, layout.moves[poses, actions % 4], poses)
+    wanted = layout.after(poses, actions)
     here, there = poses // 4, wanted // 4
     collide = (there[:, 0] == there[:, 1]) | (there == here[:, ::-1]).all(1)
     return np.where(collide[:, None], 4 * here + wanted % 4, wanted)

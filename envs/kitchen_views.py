@@ -19,7 +19,7 @@ from .pictures import GridPicture
 
 ITEMS = np.array([ONION, DISH, SOUP])
 STATIONS = np.array([COUNTER, ONIONS, DISHES, POT, SERVING])
-# By kind of cell, by item, and by cook
+POTS_SEEN = 2
 CELL_COLOURS = np.array(
     [(250, 245, 235), (170, 135, 95), (200, 160, 40), (150, 170, 190), (70, 70, 70), (90, 170, 110)]
 )
@@ -29,43 +29,16 @@ COOK_COLOURS = ((90, 90, 215), (170, 70, 160))
 
 def flat_view(layout: Layout, scene: Scene) -> Array:
     """`[copy, cook, feature]`, of one width on every layout."""
-    cells, kinds = scene.poses // 4, layout.kinds
+    cells, faced = scene.poses // 4, layout.faced[scene.poses]
     places, around = layout.places[cells], layout.neighbours[cells]
-    faced = layout.faced[scene.poses]
-    body = [
-        places / layout.shape,
-        scene.poses[..., None] % 4 == np.arange(4),
-        scene.held[..., None] == ITEMS,
-    ]
-    pots, counters = np.flatnonzero(kinds == POT), np.flatnonzero(kinds == COUNTER)
-    onions, cooked, items = scene.onions[:, pots], scene.cooked[:, pots], scene.items[:, counters]
-    held = scene.held[..., None]
-    sought = [
-        *((np.flatnonzero(kinds == kind), True) for kind in (ONIONS, DISHES, SERVING)),
-        *((counters, items[:, None] == item) for item in ITEMS),
-        (pots, onions[:, None] < FULL_POT),
-        (pots, onions[:, None] == FULL_POT),
-    ]
-    ways = [_way(layout, scene.poses, *target) for target in sought]
-    use = (
-        np.where(held == ONION, ways[6], 0)
-        + np.where(held == DISH, ways[7], 0)
-        + np.where(held == SOUP, ways[2], 0)
-    )
-    order = layout.steps[scene.poses[..., None], pots].argsort(-1, kind="stable")
-    contents = np.zeros((*cells.shape, 2, 5))
-    nearest = order[..., :2]
-    contents[:, :, : len(pots)] = np.take_along_axis(
-        _pot_features(onions, cooked)[:, None], nearest[..., None], 2
-    )
+    body = [places / layout.shape, *_direction_and_item(scene)]
     parts = [
         *body,
-        kinds[around] == FLOOR,
-        kinds[faced][..., None] == STATIONS,
+        layout.kinds[around] == FLOOR,
+        layout.kinds[faced][..., None] == STATIONS,
         np.take_along_axis(scene.items, faced, 1)[..., None] == ITEMS,
-        *ways,
-        use,
-        contents.reshape(*cells.shape, -1),
+        *_ways(layout, scene),
+        _nearest_pots(layout, scene),
         *(part[:, ::-1] for part in body),
         (places[:, ::-1] - places) / layout.shape,
         around == cells[:, ::-1, None],
@@ -73,16 +46,38 @@ def flat_view(layout: Layout, scene: Scene) -> Array:
     return np.concatenate(parts, -1, dtype=np.float32)
 
 
-def _way(layout: Layout, poses: Array, cells: Array, wanted: Array | bool) -> Array:
-    """To the nearest wanted cell: the moves that lead there, whether it is faced, and nearness."""
-    options = np.concatenate([layout.moves[poses], poses[..., None]], -1)
-    steps = np.where(
-        np.expand_dims(wanted, -2) if np.ndim(wanted) else wanted,
-        layout.steps[:, cells][options],
-        FAR,
-    ).min(-1, initial=FAR)
-    now = steps[..., 4:]
-    return np.concatenate([steps[..., :4] < now, now == 0, (now < FAR) / (1 + now)], -1)
+def _direction_and_item(scene: Scene) -> list[Array]:
+    return [scene.poses[..., None] % 4 == np.arange(4), scene.held[..., None] == ITEMS]
+
+
+def _ways(layout: Layout, scene: Scene) -> list[Array]:
+    """The way to each thing that a cook may want, and last to where its own item is used."""
+    options = np.concatenate([layout.moves[scene.poses], scene.poses[..., None]], -1)
+
+    def way(kind: int, wanted: Array | None = None) -> Array:
+        """The moves that lead to the nearest such cell, whether it is faced, and how near it is."""
+        cells = layout.kinds == kind
+        among = True if wanted is None else wanted[:, None, None, cells]
+        steps = layout.steps[:, cells][options].min(-1, initial=FAR, where=among)
+        now = steps[..., 4:]
+        return np.concatenate([steps[..., :4] < now, now == 0, (now < FAR) / (1 + now)], -1)
+
+    full = scene.onions == FULL_POT
+    uses = {ONION: way(POT, ~full), DISH: way(POT, full), SOUP: way(SERVING)}
+    own_use = np.select([scene.held[..., None] == item for item in uses], list(uses.values()))
+    loose = [way(COUNTER, scene.items == item) for item in ITEMS]
+    return [way(ONIONS), way(DISHES), uses[SOUP], *loose, uses[ONION], uses[DISH], own_use]
+
+
+def _nearest_pots(layout: Layout, scene: Scene) -> Array:
+    """The contents of the nearest pots. Those that the layout lacks are zeros."""
+    pots = np.flatnonzero(layout.kinds == POT)
+    order = layout.steps[scene.poses[..., None], pots].argsort(-1, kind="stable")
+    nearest = (np.arange(len(order))[:, None, None], pots[order[..., :POTS_SEEN]])
+    features = _pot_features(scene.onions[nearest], scene.cooked[nearest])
+    seen = np.zeros((len(order), 2, POTS_SEEN, features.shape[-1]))
+    seen[:, :, : len(pots)] = features
+    return seen.reshape(len(order), 2, -1)
 
 
 def _pot_features(onions: Array, cooked: Array) -> Array:
@@ -111,8 +106,7 @@ def global_state(layout: Layout, scene: Scene) -> Array:
     pots = layout.kinds == POT
     parts = [
         scene.poses[..., None] // 4 == np.flatnonzero(layout.kinds == FLOOR),
-        scene.poses[..., None] % 4 == np.arange(4),
-        scene.held[..., None] == ITEMS,
+        *_direction_and_item(scene),
         scene.items[:, layout.kinds == COUNTER, None] == ITEMS,
         _pot_features(scene.onions[:, pots], scene.cooked[:, pots]),
     ]

@@ -19,9 +19,11 @@ Array = NDArray[Any]
 
 MOVES = np.array([[0, 0], [-1, 0], [1, 0], [0, -1], [0, 1]])  # stay, north, south, west, east
 REACH = 2  # cells along each axis
+NEARBY = np.indices((2 * REACH + 1,) * 2).reshape(2, -1).T - REACH
+CELLS_AT_ONCE = 1 << 20  # bounds the memory that drawing starts takes
 TRIAL_STARTS, LEAST_USABLE_STARTS = 100, 10
 AGENT_COLOUR, LANDMARK_COLOUR, REACH_COLOUR = (90, 90, 215), (64, 64, 64), (225, 240, 225)
-RANDOM_MOVES = {"medium": 0.9, "expert": 0.0}
+RANDOM_MOVES = {"medium": 0.9, "expert": 0.05}
 
 
 class Navigation:
@@ -46,8 +48,7 @@ class Navigation:
         self.seen_in_order = np.array(
             [[own, *(other for other in range(2 * N) if other != own)] for own in range(N)]
         )
-        usable = self._draw(TRIAL_STARTS, np.random.default_rng(0))[1] if self.size**2 > N else 0
-        if np.sum(usable) < LEAST_USABLE_STARTS:
+        if not self._has_room():
             raise ValueError(f"size {self.size} leaves no room for {N} landmarks out of reach")
 
     def observation_space(self, agent: str) -> spaces.Space:
@@ -59,9 +60,9 @@ class Navigation:
     def reset(self, seeds: Sequence[int]) -> dict[str, Array]:
         """Start one episode per seed. The first seed draws the whole batch."""
         rng = np.random.default_rng(seeds[0])
-        places, usable = self._draw(len(seeds), rng)
-        while len(again := np.flatnonzero(~usable)):
-            places[again], usable[again] = self._draw(len(again), rng)
+        places, usable = np.empty((len(seeds), 2 * self.count, 2), int), np.zeros(len(seeds), bool)
+        while len(copies := np.flatnonzero(~usable)[: 1 + CELLS_AT_ONCE // len(self.cells)]):
+            places[copies], usable[copies] = self._draw(len(copies), rng)
         return self.start_from(places)
 
     def start_from(self, state: Array) -> dict[str, Array]:
@@ -84,10 +85,23 @@ class Navigation:
             "won": won,
         }
 
+    def _has_room(self) -> bool:
+        """Whether enough of the agents' starts leave room for the landmarks."""
+        if len(self.cells) >= self.count * (len(NEARBY) + 1):
+            return True
+        return self._draw(TRIAL_STARTS, np.random.default_rng(0))[1].sum() >= LEAST_USABLE_STARTS
+
+    def _in_reach(self, places: Array) -> Array:
+        """`[copy, cell]`: whether any of the `[copy, entity]` places reaches the cell."""
+        nearby = (places[:, :, None] + NEARBY).clip(1, self.size) - 1
+        reached = np.zeros((len(places), len(self.cells)), bool)
+        reached[np.arange(len(places))[:, None, None], nearby @ (self.size, 1)] = True
+        return reached
+
     def _draw(self, copies: int, rng: np.random.Generator) -> tuple[Array, Array]:
         """Agents, then landmarks, on distinct cells; and whether the landmarks found room."""
         agents = self.cells[rng.random((copies, len(self.cells))).argsort(1)[:, : self.count]]
-        in_reach = (_gaps(agents, self.cells[None]) <= REACH).any(1)
+        in_reach = self._in_reach(agents)
         landmarks = self.cells[(in_reach + rng.random(in_reach.shape)).argsort(1)[:, : self.count]]
         return np.concatenate([agents, landmarks], 1), (~in_reach).sum(1) >= self.count
 
@@ -112,8 +126,7 @@ class Navigation:
 
     def render(self) -> Array:
         """The first copy as an RGB picture, with the cells in reach of a landmark shaded."""
-        in_reach = (_gaps(self.landmarks[:1], self.cells[None]) <= REACH).any(1)
-        shaded = in_reach.reshape(self.size, self.size, 1)
+        shaded = self._in_reach(self.landmarks[:1]).reshape(self.size, self.size, 1)
         picture = GridPicture(np.where(shaded, REACH_COLOUR, 255))
         for agent in self.agents[0]:
             picture.disc(agent - 1, 0.4, AGENT_COLOUR)

@@ -9,9 +9,9 @@ EXTRAS = {
     "mpe": ["mpe2>=1.2"],
     "mujoco": ["gymnasium-robotics>=1.4", "mujoco>=3.3,<4.3"],
     "onnx": ["onnx>=1.18", "onnxscript>=0.5"],
-    "plots": ["matplotlib>=3.8"],
-    "tables": ["pandas>=2.2", "pyarrow>=15"],
-    "vault": ["tensorstore>=0.1.60"],
+    "plots": ["matplotlib>=3.8.4"],
+    "tables": ["pandas>=2.2.2", "pyarrow>=16"],
+    "vault": ["tensorstore>=0.1.62"],
 }
 TASKS = [
     "baird",
@@ -40,7 +40,8 @@ setup(
         "einops>=0.8",
         "filelock>=3.12",
         "gymnasium>=1.0",
-        "h5py>=3.10",
+        "h5py>=3.11",
+        "huggingface-hub>=1.33,<3",
         "numba>=0.61",
         "numpy>=2.0",
         "pettingzoo>=1.25",
@@ -49,8 +50,8 @@ setup(
         "rich>=13.7",
         "safetensors>=0.4.3",
         "scipy>=1.13",
-        "tensorboard>=2.17",
-        "torch>=2.13,<2.15",
+        "tensorboard>=2.18",
+        "torch>=2.13",
         "typer>=0.16",
     ],
     extras_require={

@@ -3,25 +3,29 @@
 import os
 import re
 from collections.abc import Callable
-from http.client import HTTPException
+from functools import partial
 from pathlib import Path
-from urllib.request import urlopen
 
 from filelock import FileLock
 
-from marl_offline.console import progress_bar
-from marl_offline.data.archives import require_disk, unpack
+from marl_offline.data.archives import unpack
 from marl_offline.data.failures import reading
 from marl_offline.data.formats import minari
 from marl_offline.data.formats.hdf5 import has_keys
 from marl_offline.data.formats.minari_writer import minari_root
+from marl_offline.data.hosts import from_hub, from_server
 from marl_offline.data.limits import read_json
-from marl_offline.data.public import D4RL_FILES, HOSTS, OG_MARL_FILES
+from marl_offline.data.public import (
+    D4RL_FILES,
+    D4RL_HOST,
+    MINARI_OWNER,
+    OG_MARL_FILES,
+    OG_MARL_REPOSITORY,
+    og_marl_scenario,
+)
 from marl_offline.errors import InputError, unknown
 from marl_offline.files import atomic
 
-TIMEOUT_SECONDS = 60
-BLOCK_BYTES = 1 << 20
 MINARI_ID = re.compile(r"([-\w]+/)*[-\w]+-v\d+", re.ASCII)
 
 
@@ -31,7 +35,7 @@ def cache_folder() -> Path:
 
 
 def is_public_name(name: str) -> bool:
-    return name.startswith(tuple(f"{collection}:" for collection in HOSTS))
+    return name.startswith(tuple(f"{collection}:" for collection in COLLECTIONS))
 
 
 def local_minari(dataset_id: str) -> Path | None:
@@ -48,9 +52,9 @@ def download(name: str) -> Path:
 
 def public_path(name: str) -> Path:
     collection, _, rest = name.partition(":")
-    if collection not in HOSTS:
-        raise unknown("collection", collection, HOSTS)
-    return {"d4rl": _d4rl, "minari": _minari, "og-marl": _og_marl}[collection](rest)
+    if collection not in COLLECTIONS:
+        raise unknown("collection", collection, COLLECTIONS)
+    return COLLECTIONS[collection](rest)
 
 
 def _d4rl(name: str) -> Path:
@@ -58,7 +62,8 @@ def _d4rl(name: str) -> Path:
         raise unknown("D4RL dataset", name, D4RL_FILES)
 
     def fill(path: Path) -> None:
-        _fetch("d4rl", D4RL_FILES[name], path)
+        file = D4RL_FILES[name]
+        _fetch(f"d4rl/{file}", path, partial(from_server, f"{D4RL_HOST}/{file}"))
         if not has_keys(path, "observations"):
             raise InputError(f"What the server sent for {name} is not a D4RL file.")
 
@@ -66,13 +71,11 @@ def _d4rl(name: str) -> Path:
 
 
 def _og_marl(name: str) -> Path:
-    scenario, _, quality = (name, "", "") if name in OG_MARL_FILES else name.rpartition("/")
-    if scenario not in OG_MARL_FILES or not re.fullmatch(r"[-\w]*", quality):
-        raise unknown("OG-MARL dataset", name, OG_MARL_FILES)
+    scenario, quality = og_marl_scenario(name)
 
     def fill(folder: Path) -> None:
-        archive = folder / "download.zip"
-        _fetch("og-marl", OG_MARL_FILES[scenario], archive)
+        file, archive = OG_MARL_FILES[scenario], folder / "download.zip"
+        _fetch(f"og-marl/{file}", archive, partial(from_hub, OG_MARL_REPOSITORY, file))
         unpack(archive, folder)
         archive.unlink()
         if not any(folder.glob("*.vlt/*/manifest.ocdbt")):
@@ -93,10 +96,11 @@ def _minari(dataset_id: str) -> Path:
     repository, *inner = dataset_id.split("/")
 
     def fill(folder: Path) -> None:
-        def fetch(file: str) -> Path:
-            remote = "/".join([repository, "resolve/main", *inner, "data", file])
-            _fetch("minari", remote, folder / "data" / file)
-            return folder / "data" / file
+        def fetch(name: str) -> Path:
+            file, path = "/".join([*inner, "data", name]), folder / "data" / name
+            from_host = partial(from_hub, f"{MINARI_OWNER}/{repository}", file)
+            _fetch(f"minari/{repository}/resolve/main/{file}", path, from_host)
+            return path
 
         metadata = read_json(fetch(minari.HEADER))
         kind = metadata.get("data_format", "hdf5")
@@ -107,6 +111,9 @@ def _minari(dataset_id: str) -> Path:
             raise InputError(f"What the server sent for {dataset_id} is not a Minari file.")
 
     return _cached(f"minari/{dataset_id}", fill)
+
+
+COLLECTIONS = {"d4rl": _d4rl, "minari": _minari, "og-marl": _og_marl}
 
 
 def _cached(name: str, fill: Callable[[Path], None]) -> Path:
@@ -122,19 +129,9 @@ def _cached(name: str, fill: Callable[[Path], None]) -> Path:
     return path
 
 
-def _fetch(collection: str, remote: str, path: Path) -> None:
-    mirror = os.environ.get("MARL_OFFLINE_MIRROR")
-    url = f"{mirror.rstrip('/')}/{collection}/{remote}" if mirror else HOSTS[collection] + remote
-    path.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        with urlopen(url, timeout=TIMEOUT_SECONDS) as response, path.open("wb") as file:
-            size = int(response.headers.get("Content-Length", 0))
-            require_disk(path.parent, size)
-            with progress_bar(f"{remote} (MiB)", size >> 20 or None) as show:
-                while block := response.read(BLOCK_BYTES):
-                    file.write(block)
-                    show(file.tell() >> 20, "")
-            if file.tell() < size:
-                raise OSError(f"it stopped after {file.tell():,} of {size:,} bytes")
-    except (OSError, HTTPException) as error:
-        raise InputError(f"Cannot download {url}: {error}") from error
+def _fetch(mirrored: str, path: Path, from_host: Callable[[Path], None]) -> None:
+    """A mirror is a plain file server, with a folder for each collection's host."""
+    if mirror := os.environ.get("MARL_OFFLINE_MIRROR"):
+        from_server(f"{mirror.rstrip('/')}/{mirrored}", path)
+    else:
+        from_host(path)

@@ -6,10 +6,11 @@ from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
+from marl_offline.data.public import lookalike_warnings
 from marl_offline.errors import InputError
 from marl_offline.rollout.adapters import adapt
 from marl_offline.rollout.adapters.base import Adapter
-from marl_offline.rollout.adapters.pymarl import PyMarl, takes_seed
+from marl_offline.rollout.adapters.pymarl import PyMarl, make_seeded, takes_seed
 from marl_offline.rollout.copies import Copies
 from marl_offline.rollout.group import callers_generators_kept
 from marl_offline.rollout.interface import Environment
@@ -56,9 +57,20 @@ def _make(name: str, factory: Factory, arguments: Mapping[str, Any]) -> Any:
     from gymnasium.error import Error
 
     try:
-        return factory(**arguments)
+        return _instance(factory, arguments, 0 if hasattr(factory, "get_env_info") else None)
     except (TypeError, ValueError, LookupError, AssertionError, ImportError, Error) as error:
         raise InputError(f"Cannot make {name} with env_args {dict(arguments)}: {error}") from error
+
+
+def _instance(factory: Factory, arguments: Mapping[str, Any], seed: int | None) -> Any:
+    """A PyMARL task is offered `seed`, and others get None."""
+    make = partial(factory, **_own_dicts(dict(arguments)))
+    return make_seeded(make, seed) if seed is not None and takes_seed(factory) else make()
+
+
+def _own_dicts(value: Any) -> Any:
+    """A copy of nested dicts, since a task may write into its arguments, as SMACv2 does."""
+    return {k: _own_dicts(v) for k, v in value.items()} if type(value) is dict else value
 
 
 def _is_batched(env: Any) -> bool:
@@ -75,14 +87,14 @@ def _copies(
     first = adapt(env)
     if not factory:
         return Copies(first, None, 1)
-    seeded = isinstance(first, PyMarl) and takes_seed(factory)
-    if seeded and "seed" in arguments:
+    seeded = isinstance(first, PyMarl)
+    if seeded and takes_seed(factory) and "seed" in arguments:
         raise InputError("Set seed, not env_args.seed: every copy needs a seed of its own.")
-    return Copies(first, partial(_make_copy, partial(factory, **arguments), seeded), workers)
+    return Copies(first, partial(_make_copy, factory, dict(arguments), seeded), workers)
 
 
-def _make_copy(factory: Factory, seeded: bool, seed: int) -> Adapter:
-    return adapt(factory(seed=seed) if seeded else factory())
+def _make_copy(factory: Factory, arguments: Mapping[str, Any], seeded: bool, seed: int) -> Adapter:
+    return adapt(_instance(factory, arguments, seed if seeded else None))
 
 
 def _side(whole: Environment, options: EnvOptions) -> Environment:
@@ -104,8 +116,10 @@ def version_warnings(origin: Mapping[str, Any], environment: Environment) -> lis
     if parts := origin.get("merged"):
         return list(dict.fromkeys(w for part in parts for w in version_warnings(part, environment)))
     now = environment.origin
-    if not now["env"] or origin.get("env") != now["env"]:
+    if not now["env"]:
         return []
+    if origin.get("env") != now["env"]:
+        return lookalike_warnings(str(origin.get("file")), now["env"], now["env_args"])
     return [
         f"The data was collected with {key} {origin[key]}, but {now['env']} has {now[key]}."
         for key in SET_UP

@@ -163,3 +163,32 @@ def test_pymarl_endings_masks_state_and_win_rate(fit):
     assert mo.collect(COINS, episodes=1, store_state=False).state is None
     with pytest.raises(mo.InputError, match="seed of its own"):
         mo.collect(COINS, env_args={"seed": 1})
+
+
+def test_pymarl_with_continuous_actions(fit):
+    task = {"env": "pymarl:toy_tasks.Limbs", "env_args": {"env_args": {"episode_limit": 5}}}
+    data = mo.collect(**task, episodes=8)
+    assert data.team.action_bounds()[1].tolist() == [[0.5, 0.5], [1, 0]]
+    assert data.legal is None and (data.endings == Ending.TIMEOUT).all()
+    np.testing.assert_allclose(data.rewards[:, 1], data.actions.sum((1, 2)), atol=1e-6)
+    assert data.fingerprint == mo.collect(**task, episodes=8).fingerprint
+    assert mo.evaluate(fit(data).policy, **task, episodes=2)["mean_length"] == 5
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments"),
+    [("Capabilities", {"capability_config": {"start_positions": {}}}), ("NeedsSeed", {})],
+)
+def test_pymarl_is_seeded_through_its_keywords(name, arguments):
+    task, given = {"env": f"pymarl:toy_tasks.{name}", "env_args": arguments}, repr(arguments)
+    data, again, other = (mo.collect(**task, episodes=8, seed=seed) for seed in (0, 0, 1))
+    assert data.fingerprint == again.fingerprint
+    own_draws = [run.observations[run.first_rows, 0, 2] for run in (data, other)]
+    assert len(np.unique(own_draws)) == 16
+    assert repr(arguments) == repr(data.origin["env_args"]) == given
+
+
+def test_pymarl_keywords_need_not_lead_to_a_seed():
+    assert mo.collect("pymarl:toy_tasks.Seedless", episodes=5).episodes == 5
+    with pytest.raises(mo.InputError, match="colour"):
+        mo.collect("pymarl:toy_tasks.Seedless", env_args={"colour": "red"})

@@ -108,6 +108,18 @@ def test_hopper_has_a_d4rl_score(fit):
     assert result["reference_returns"]["source"] == "D4RL hopper"
 
 
+def test_d4rls_ant_has_contact_forces_of_zero(fit):
+    forces = {"use_contact_forces": True}
+    task = {"env": "gymnasium:Ant-v4", "max_episode_steps": 20, "env_workers": 1}
+    with pytest.warns(mo.DataWarning):
+        data = mo.collect(**task, env_args=forces | {"contact_force_range": [0, 0]}, episodes=1)
+    assert data.observations.shape[-1] == 111 and not data.observations[..., 27:].any()
+    with pytest.warns(mo.DataWarning) as told:
+        logged = data.changed(origin={"file": "ant-medium-v2.hdf5"})
+        fit(logged, **task, env_args=forces, eval_episodes=1)
+    assert any("contact_force_range=[0,0]" in str(warning.message) for warning in told)
+
+
 @pytest.mark.filterwarnings("ignore::marl_offline.DataWarning")
 def test_d4rl_file_without_bounds_evaluates(samples, fit):
     policy = fit(samples / "generated/d4rl/hopper_full.hdf5").policy

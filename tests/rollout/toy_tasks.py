@@ -4,6 +4,7 @@ import os
 import random
 import signal
 import time
+from types import SimpleNamespace
 
 import gymnasium
 import numpy as np
@@ -147,3 +148,77 @@ class Warehouse(gymnasium.Env):
     def step(self, actions):
         self.t += 1
         return ([1], [1, 1]), [1, 3], self.t == self.length, False, {}
+
+
+class Limbs:
+    """MujocoMulti's interface: continuous, with old gym's spaces and a simulator's own noise."""
+
+    def __init__(self, batch_size=None, **kwargs):
+        self.limit, self.rng = kwargs["env_args"]["episode_limit"], np.random.default_rng()
+        self.wrapped_env = SimpleNamespace(seed=self._seed_simulator)
+
+    def _seed_simulator(self, seed):
+        self.rng = np.random.default_rng(seed)
+
+    def get_env_info(self):
+        highs = np.float32([0.5, 0.5]), np.float32([1])
+        boxes = tuple(SimpleNamespace(low=-high, high=high) for high in highs)
+        sizes = {"obs_shape": 3, "n_actions": 2, "n_agents": 2, "episode_limit": self.limit}
+        return sizes | {"action_spaces": boxes, "actions_dtype": np.float32}
+
+    def reset(self, **kwargs):
+        self.t = 0
+
+    def get_obs(self):
+        return list(self.rng.random((2, 3)))
+
+    def get_state(self, team=None):
+        return np.zeros(4)
+
+    def get_avail_actions(self):
+        return np.ones((2, 2))
+
+    def step(self, actions):
+        self.t += 1
+        ended = self.t == self.limit
+        reward = actions[0][0] + actions[0][1] + actions[1][0]
+        return reward, ended, {"episode_limit": True} if ended else {}
+
+    def close(self):
+        raise NotImplementedError
+
+
+class Starts:
+    def __init__(self, inner=None):
+        self.rng, self.inner = np.random.default_rng(), inner
+
+    def generate(self):
+        return self.inner.generate() if self.inner else self.rng.random()
+
+
+class Capabilities(Coins):
+    """SMACv2's wrapper: only `**kwargs`, a config that it writes into, and unseeded starts."""
+
+    def __init__(self, **kwargs):
+        kwargs.pop("capability_config")["start_positions"]["env_key"] = "start_positions"
+        self.env_key_to_distribution_map = {"start_positions": Starts(Starts())}
+        super().__init__(**kwargs)
+
+    def reset(self):
+        super().reset()
+        self.start = self.env_key_to_distribution_map["start_positions"].generate()
+
+    def get_state(self):
+        return [self.start]
+
+
+class NeedsSeed(Coins):
+    def __init__(self, **kwargs):
+        super().__init__(kwargs["seed"])
+
+
+class Seedless(Fragile):
+    """Hands its arguments to a class that has no seed."""
+
+    def __init__(self, **kwargs):
+        super().__init__(**kwargs)

@@ -8,9 +8,10 @@ import numpy as np
 from marl_offline.data.checks import LARGEST_VALUE
 from marl_offline.data.dataset import Dataset, Ending
 from marl_offline.data.endings import ONGOING, as_flags, ends_from_flags
-from marl_offline.data.inference import stored_actions, uniform_team
+from marl_offline.data.inference import observation_box, stored_actions
 from marl_offline.data.limits import (
     array_bytes,
+    check_agents,
     check_declared,
     check_memory,
     read_json,
@@ -18,11 +19,18 @@ from marl_offline.data.limits import (
 )
 from marl_offline.data.spaces import Array
 from marl_offline.data.steps import StepLog, assemble
+from marl_offline.data.team import Team
 from marl_offline.errors import InputError, require
 
 NAME = "Vault"
 REQUIRED = ("observations", "actions", "rewards", "terminals", "truncations")
 INFOS = {"legals": "legal", "state": "state"}
+CHASE_AGENTS = 4  # three predators, then their prey
+CHASE_WIDTHS = {"simple_tag": [16, 16, 16, 14], "simple_world": [24, 24, 24, 22]}
+PREY = (
+    "The fourth agent is the prey, whose reward is not the team's, so it is left out. "
+    "The team is the three predators."
+)
 
 
 def recognises(path: Path) -> bool:
@@ -42,6 +50,14 @@ def read(path: Path, time_limit: int | None) -> Dataset:
     if length < 1:
         raise InputError("It holds no steps.")
     steps = _read_leaves(path, leaves, length)
+    if "state" in steps and steps["state"].ndim == 2:
+        steps["state"] = _without_padded_columns(steps["state"])
+    team, notes = _unpadded_team(steps), []
+    if _has_prey(path, team):
+        team, notes = team.part(range(len(team) - 1)), [PREY]
+        steps = {name: v if name == "state" else v[:, :-1] for name, v in steps.items()}
+    for name, width in (("observations", team.observation_width), ("actions", team.action_columns)):
+        steps[name] = steps[name].reshape(*steps[name].shape[:2], -1)[..., :width]
 
     terminals = as_flags(steps["terminals"].reshape(len(steps["terminals"]), -1), "terminals")
     flagged = terminals | as_flags(steps.pop("truncations").reshape(terminals.shape), "truncations")
@@ -50,12 +66,50 @@ def read(path: Path, time_limit: int | None) -> Dataset:
     stream_ends[stream_ends == ONGOING] = Ending.CUT
     # An agent that has left keeps its flag until the team's episode ends.
     left = flagged & np.roll(flagged & (ends == ONGOING)[:, None], 1, axis=0)
-    action = stored_actions(steps["actions"], steps["actions"].shape[2:], steps.get("legal"))
-    team = uniform_team(steps["observations"], action, agent_axis=1)
-    log = StepLog(team, ends, steps | {"terminals": terminals, "present": ~left})
+    log = StepLog(
+        team, ends, steps | {"terminals": terminals, "present": ~left}, notes=tuple(notes)
+    )
     data = assemble(log, {"format": NAME, "file": "/".join(path.resolve().parts[-2:])})
     _keep_parting_observations(data, steps["observations"], left)
     return data
+
+
+def _padding(values: Array) -> Array:
+    """Where every step has -inf, with which OG-MARL pads narrower agents."""
+    padding = values[0] == -np.inf
+    padding[padding] = (values[:, padding] == -np.inf).all(0)
+    return padding
+
+
+def _without_padded_columns(state: Array) -> Array:
+    padding = _padding(state)
+    return state[:, ~padding] if 0 < padding.sum() < padding.size else state
+
+
+def _unpadded_shapes(values: Array) -> list[tuple[int, ...]]:
+    """Each agent's own shape. The padding after its vector becomes zeros, in place."""
+    check_agents(values.shape[1])
+    if values.ndim != 3:
+        return [values.shape[2:]] * values.shape[1]
+    trailing = np.logical_and.accumulate(_padding(values)[:, ::-1], 1)[:, ::-1]
+    trailing &= ~trailing[:, :1]  # an agent with nothing else is damaged, not padded
+    values[:, trailing] = 0
+    return [(width,) for width in (~trailing).sum(1).tolist()]
+
+
+def _unpadded_team(steps: dict[str, Array]) -> Team:
+    seen, taken = steps["observations"], steps["actions"]
+    boxes = [observation_box(shape, seen.dtype) for shape in _unpadded_shapes(seen)]
+    shapes = _unpadded_shapes(taken)
+    actions = {shape: stored_actions(taken, shape, steps.get("legal")) for shape in set(shapes)}
+    return Team.unnamed([(box, actions[shape]) for box, shape in zip(boxes, shapes, strict=True)])
+
+
+def _has_prey(path: Path, team: Team) -> bool:
+    """Whether this is a chase of OMAR's, known by its name or else by its agents' widths."""
+    widths = [agent.observation.width for agent in team.agents]
+    named = path.resolve().parent.stem in CHASE_WIDTHS and len(team) == CHASE_AGENTS
+    return named or widths in CHASE_WIDTHS.values()
 
 
 def _keep_parting_observations(data: Dataset, observations: Array, left: Array) -> None:

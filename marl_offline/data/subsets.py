@@ -1,15 +1,18 @@
 """Choosing whole episodes. The same settings always choose the same ones."""
 
 import math
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
-from pydantic import Field, model_validator
+from pydantic import Field, model_serializer, model_validator
 
 from marl_offline.data.dataset import Dataset, Ending
+from marl_offline.data.holdouts import SplitBy, share_of, sides
 from marl_offline.data.spaces import Array
 from marl_offline.errors import InputError
 from marl_offline.settings import Count, Seed, Settings, Share
+
+SPLIT = {"holdout", "by", "part"}
 
 
 class Subset(Settings):
@@ -17,6 +20,8 @@ class Subset(Settings):
 
     holdout: float | None = Field(default=None, gt=0, lt=1)
     """Set this share of the episodes aside."""
+    by: SplitBy = "episode"
+    """What `holdout` sets aside: episodes at random, the latest by `time`, or each whole `site`."""
     part: Literal["train", "holdout"] = "train"
     """Which side of `holdout` to load."""
     min_return: float | None = None
@@ -36,18 +41,39 @@ class Subset(Settings):
     def _consistent(self) -> Self:
         if self.part == "holdout" and self.holdout is None:
             raise ValueError("part=holdout needs a holdout share")
+        if self.by != "episode" and self.holdout is None:
+            raise ValueError(f"by={self.by} needs a holdout share")
         if self.fraction and self.episodes:
             raise ValueError("set fraction or episodes, not both")
         return self
 
+    @model_serializer(mode="wrap")
+    def _as_first_stored(self, dump: Any) -> Any:
+        """Stored runs compare this section as a whole, and the first had no `by`."""
+        return {
+            key: value for key, value in dump(self).items() if (key, value) != ("by", "episode")
+        }
 
-def split(data: Dataset, holdout: float = 0.1, seed: int = 0) -> tuple[Dataset, Dataset]:
+    @property
+    def splitting(self) -> "Subset":
+        """The first step alone."""
+        return Subset(**self.model_dump(include={*SPLIT, "seed"}))
+
+    @property
+    def choosing(self) -> "Subset":
+        """The steps after the split."""
+        return Subset(**self.model_dump(exclude=SPLIT))
+
+
+def split(
+    data: Dataset, holdout: float = 0.1, seed: int = 0, by: SplitBy = "episode"
+) -> tuple[Dataset, Dataset]:
     """The training part and the held-out part, as `subset.holdout` loads them."""
     if not isinstance(data, Dataset):
         raise InputError(f"split takes a dataset from load_dataset, not {data!r:.80}.")
+    settings = {"holdout": holdout, "seed": seed, "by": by}
     train, held = (
-        take_subset(data, Subset.parse({"holdout": holdout, "seed": seed, "part": part}))
-        for part in ("train", "holdout")
+        take_subset(data, Subset.parse(settings | {"part": part})) for part in ("train", "holdout")
     )
     return train, held
 
@@ -59,22 +85,17 @@ def take_subset(data: Dataset, subset: Subset) -> Dataset:
     # NumPy promises that RandomState's stream never changes, which resumed runs rely on.
     order = np.random.RandomState(subset.seed).permutation(data.episodes)
     if subset.holdout:
-        held = _share(subset.holdout, len(order))
-        if held >= len(order):
-            raise InputError(f"{len(order)} episodes are too few to hold out {subset.holdout:g}.")
-        order = order[:held] if subset.part == "holdout" else order[held:]
+        train, held = sides(data, subset.holdout, subset.by, order)
+        order = order[(held if subset.part == "holdout" else train)[order]]
     if subset.best or subset.min_return is not None or subset.max_return is not None:
         order = _by_return(data, order, subset)
-    count = subset.episodes or _share(subset.fraction or 1, len(order))
+    count = subset.episodes or share_of(subset.fraction or 1, len(order))
     if count > len(order):
         raise InputError(f"subset.episodes is {count}, but only {len(order)} episodes are left.")
     chosen = data.take(np.sort(order[:count]))
-    history = [*data.origin.get("subsets", ()), settings | {"of_episodes": data.episodes}]
+    parent = {"of_episodes": data.episodes, "of_sha256": data.fingerprint}
+    history = [*data.origin.get("subsets", ()), settings | parent]
     return chosen.changed(origin=chosen.origin | {"subsets": history})
-
-
-def _share(share: float, total: int) -> int:
-    return max(1, round(share * total))
 
 
 def _by_return(data: Dataset, order: Array, subset: Subset) -> Array:
@@ -89,4 +110,4 @@ def _by_return(data: Dataset, order: Array, subset: Subset) -> Array:
             f"from {returns.min():g} to {returns.max():g}."
         )
     ranks = np.argsort(-returns[order], kind="stable")
-    return order[np.sort(ranks[: _share(subset.best or 1, len(order))])]
+    return order[np.sort(ranks[: share_of(subset.best or 1, len(order))])]

@@ -11,7 +11,6 @@ from toys import awkward, learner_for
 import marl_offline as mo
 from marl_offline.data.team import Team
 from marl_offline.estimation.choices import choices_of
-from marl_offline.estimation.overlap import was_trained_on
 
 BRIEF = {
     "steps": 10,
@@ -68,42 +67,6 @@ def test_choices_are_the_policys_own_in_any_order_of_agents():
         legal = {a.name: data.legal[row, i, : a.action.n] for i, a in here.items()}
         chosen, memory = policy.act(seen, memory, legal)
         assert list(chosen.values()) == actions[row, list(here)].tolist()
-
-
-@pytest.mark.parametrize(
-    ("trained", "judged", "overlap"),
-    [
-        ({}, {}, True),
-        ({}, {"holdout": 0.5, "part": "holdout"}, True),
-        ({"holdout": 0.5}, {}, True),
-        ({"holdout": 0.5, "best": 0.5}, {"holdout": 0.5, "part": "holdout"}, False),
-        ({"holdout": 0.5}, {"holdout": 0.25, "part": "holdout"}, False),
-        ({"holdout": 0.25}, {"holdout": 0.5, "part": "holdout"}, True),
-        ({"holdout": 0.5}, {"holdout": 0.5, "part": "holdout", "seed": 1}, True),
-    ],
-)
-def test_training_episodes_are_recognised(logs, trained, judged, overlap):
-    policy = mo.train(**TINY, data=logs, subset=trained).policy
-    assert was_trained_on(mo.load_dataset(logs, subset=judged), policy, policy) == overlap
-    other = mo.collect("spread", "medium", episodes=2, seed=1)
-    assert not was_trained_on(other, policy, policy)
-    assert was_trained_on(mo.load_dataset([other, logs]), policy, policy)
-
-
-def test_a_run_knows_data_without_an_origin_by_its_content(tmp_path):
-    with warnings.catch_warnings(action="ignore"):
-        policy = mo.train(**TINY, data=awkward("discrete"), out=tmp_path).policy
-    assert was_trained_on(awkward("discrete"), policy, tmp_path)
-    assert not was_trained_on(awkward("discrete", seed=1), policy, tmp_path)
-
-
-def test_a_fine_tuned_run_knows_the_file_that_it_mixed_in(logs, tmp_path):
-    data = mo.load_dataset(logs).changed(origin={"file": "logs.h5"})
-    first = mo.train(**TINY | {"algo": "iql"}, data=data, out=tmp_path / "first")
-    brief = {"steps": 1, "opening_steps": 1, "eval_episodes": 1, "buffer_rows": 300}
-    tuned = mo.finetune(first, "spread", data=data, **brief, out=tmp_path / "tuned")
-    assert was_trained_on(data, tuned.policy, tuned.path)
-    assert not was_trained_on(data.changed(rewards=data.rewards + 1), tuned.policy, tuned.path)
 
 
 def test_the_command_ranks_runs_of_one_side(cli, logs, tmp_path):

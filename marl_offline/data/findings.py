@@ -1,17 +1,66 @@
 """What is odd about usable data. Each search reads the rows once, a chunk at a time."""
 
-from hashlib import blake2b
+from typing import Any
 
 import numpy as np
 
 from marl_offline.data.building import masked_range
+from marl_offline.data.columns import Column
+from marl_offline.data.copies import Copies
 from marl_offline.data.dataset import Dataset, Ending
 from marl_offline.data.text import listed
+
+GLITCH_SPREADS = 100
+LEAST_EXPLORATION = 0.05
 
 
 def suspicious(data: Dataset) -> list[str]:
     searches = (_constant_columns, _duplicate_episodes, _idle_agents, _whole_actions, _outcomes)
     return [finding for search in searches for finding in search(data)]
+
+
+def glitches(columns: list[Column]) -> list[str]:
+    """One warning for far-out observations, and one each for actions, rewards and sentinels."""
+    findings = []
+    far = sorted(filter(_is_far_out, columns), key=_spreads_out, reverse=True)
+    for field in dict.fromkeys(column["field"] for column in far):
+        first, *_ = own = [column for column in far if column["field"] == field]
+        findings.append(
+            f"Some {field} lie far from all others, in {_names(own)}. The worst is "
+            f"{first['worst']['value']:.8g} at {first['worst']['at']}, where the median is "
+            f"{first['median']:.4g}. Check whether they are real."
+        )
+    if marked := [column for column in columns if column["sentinels"]]:
+        values = sorted({value for column in marked for value in column["sentinels"]})
+        shown = ", ".join(f"{value:.10g}" for value in values)
+        findings.append(
+            f"{shown} in {_names(marked)} may stand for a missing value. If so, add "
+            f"'missing: [{shown}]' to the mapping."
+        )
+    return findings
+
+
+def _spreads_out(column: Column) -> float:
+    return abs(column["worst"]["value"] - column["median"]) / column["spread"]
+
+
+def _is_far_out(column: Column) -> bool:
+    return bool(column["worst"]) and _spreads_out(column) > GLITCH_SPREADS
+
+
+def _names(columns: list[Column]) -> str:
+    return listed(list(dict.fromkeys(f"'{column['name']}'" for column in columns)), 4)
+
+
+def fixed_rules(exploration: list[dict[str, Any]]) -> list[str]:
+    return [
+        f"The logger explored too little: for {listed(group['agents'])}, a fixed rule of the "
+        f"observation predicts {1 - group['unpredicted']:.1%} of held-out actions. Such data can "
+        "be cloned, but hardly shows what other actions would earn. Log some random actions, "
+        "such as one in ten."
+        for group in exploration
+        if group["unpredicted"] < LEAST_EXPLORATION
+    ]
 
 
 def _constant_columns(data: Dataset) -> list[str]:
@@ -27,22 +76,15 @@ def _constant_columns(data: Dataset) -> list[str]:
 
 
 def _duplicate_episodes(data: Dataset) -> list[str]:
-    # Only episodes that share their length and return, or last observations, can be copies.
-    marks = data.returns if data.has_rewards else data.observations[data.final_rows - 1].sum((1, 2))
-    keys = data.lengths + 1j * marks
-    _, groups, sizes = np.unique(keys, return_inverse=True, return_counts=True)
-    first_rows, firsts, copies = data.first_rows, dict[bytes, int](), []
-    for episode in np.flatnonzero(sizes[groups] > 1).tolist():
-        digest = blake2b(digest_size=16)
-        for array in (data.observations, data.actions, data.rewards):
-            digest.update(array[first_rows[episode] : data.final_rows[episode]].tobytes())
-        if (first := firsts.setdefault(digest.digest(), episode)) != episode:
-            copies.append((episode, first))
-    if not copies:
+    copies = Copies(data)
+    repeats = np.flatnonzero(copies.families != np.arange(data.episodes))
+    if not len(repeats):
         return []
+    first, original = repeats[0], copies.families[repeats[0]]
+    relation = "repeats" if copies.hashes[first] == copies.hashes[original] else "overlaps"
     return [
-        f"{len(copies):,} episodes are duplicates; the first is episode {copies[0][0]}, which "
-        f"repeats episode {copies[0][1]}."
+        f"{len(repeats):,} episodes are duplicates, whole or in part; the first is episode "
+        f"{first}, which {relation} episode {original}."
     ]
 
 

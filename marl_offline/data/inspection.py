@@ -5,9 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from marl_offline.data.columns import column_summaries
 from marl_offline.data.coverage import action_coverage
 from marl_offline.data.dataset import Dataset, Ending
-from marl_offline.data.findings import suspicious
+from marl_offline.data.exploration import exploration
+from marl_offline.data.findings import fixed_rules, glitches, suspicious
 from marl_offline.data.formats import LoadOptions, load_dataset
 from marl_offline.data.plots import check_plot_path, save_plot
 from marl_offline.data.spaces import Array
@@ -23,12 +25,14 @@ class InspectOptions(LoadOptions):
 
 
 def inspect(data: Any, **options: Any) -> dict[str, Any]:
-    """Describe a dataset: its size, agents, endings, returns, actions and anything suspicious."""
+    """Describe a dataset: its size, agents, endings, returns, columns and anything suspicious."""
     loading = dict(InspectOptions.parse(merge(options)))
     if plot := loading.pop("plot"):
         check_plot_path(plot)
     data = load_dataset(data, **loading)
-    warnings = [*data.check(), *map(printable, suspicious(data))]
+    warnings = data.check()
+    columns, explored = column_summaries(data), exploration(data)
+    findings = [*suspicious(data), *glitches(columns), *fixed_rules(explored)]
     endings = np.bincount(data.endings, minlength=len(Ending)).tolist()
     summary = {
         "episodes": data.episodes,
@@ -49,8 +53,11 @@ def inspect(data: Any, **options: Any) -> dict[str, Any]:
         "lengths": _distribution(data.lengths),
         "returns": _returns(data),
         "action_coverage": action_coverage(data),
+        "columns": columns,
+        "filled": data.filled,
+        "exploration": explored,
         "origin": data.origin,
-        "warnings": warnings,
+        "warnings": [*warnings, *map(printable, findings)],
     }
     if plot:
         save_plot(summary, plot)

@@ -7,6 +7,7 @@ from typing import Any
 from marl_offline.data.text import listed, printable
 
 BAR_WIDTH = 40
+MOST_COLUMNS = 24
 COUNTS = ("episodes", "steps", "transitions", "agents", "terminated", "truncated", "unfinished")
 
 
@@ -14,6 +15,7 @@ def summary_text(summary: dict[str, Any]) -> str:
     sections = {
         "": _aligned(_overview(summary)),
         "Agents": _aligned(list(_agents(summary))),
+        "Columns": _columns(summary["columns"]),
         "Team return of finished episodes": list(_histogram(summary["returns"])),
         "Origin": _aligned([(k, f"{v!s:.200}") for k, v in summary["origin"].items() if v]),
         "Warnings": [f"- {warning}" for warning in summary["warnings"]],
@@ -42,7 +44,40 @@ def _overview(summary: dict[str, Any]) -> list[tuple[str, str]]:
             rows.append((name, f"{distribution['mean']:.6g} ({_spread(distribution)})"))
     state = f"{summary['state_width']} values" if summary["state_width"] else "none"
     kept = [(key, "yes" if summary[key] else "none") for key in ("masks", "rewards")]
-    return [*rows, ("state", state), *kept]
+    rows += [("state", state), *kept]
+    if filled := summary["filled"]:
+        counts = listed([f"{name}: {count:,}" for name, count in filled.items()], 4)
+        rows.append(("filled", f"{sum(filled.values()):,} cells ({counts})"))
+    if groups := summary["exploration"]:
+        shares = ", ".join(f"{group['unpredicted']:.1%}" for group in groups)
+        rows.append(("exploration", f"{shares} of actions follow no rule that was found"))
+    return rows
+
+
+def _columns(columns: list[dict[str, Any]]) -> list[str]:
+    """Of too many, those with something to report come first, then rewards and actions."""
+
+    def dullness(place: int) -> tuple[bool, bool]:
+        column = columns[place]
+        odd = column["outliers"] or column["filled"] or column["sentinels"]
+        return not odd and column["field"] != "rewards", column["field"] == "observations"
+
+    shown = [columns[i] for i in sorted(sorted(range(len(columns)), key=dullness)[:MOST_COLUMNS])]
+    rows = [["name", "agents", "min", "median", "max", "filled", "outliers"]]
+    for column in shown:
+        worst, outliers = column["worst"], f"{column['outliers']:,}"
+        outliers += f" (worst {worst['value']:.8g} at {worst['at']})" if worst else ""
+        values = [_number(column[key]) for key in ("min", "median", "max")]
+        agents = listed(column["agents"], 1)
+        rows.append([f"{column['name']:.40}", agents, *values, f"{column['filled']:,}", outliers])
+    if len({tuple(column["agents"]) for column in columns}) == 1:
+        rows = [[name, *rest] for name, _, *rest in rows]
+    hidden = len(columns) - len(shown)
+    return _aligned(rows) + [f"and {hidden:,} more, which --json lists"] * bool(hidden)
+
+
+def _number(value: float) -> str:
+    return f"{value:z.0f}" if 1e4 <= abs(value) < 1e14 else f"{value:z.4g}"
 
 
 def _agents(summary: dict[str, Any]) -> Iterator[tuple[str, ...]]:

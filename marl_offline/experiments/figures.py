@@ -143,7 +143,7 @@ def _aggregates(results: Results, rows: list[Row]) -> Drawing:
             axes.set_xlim(-0.04, 1.04)
     panels[0].set_yticks(range(len(rows)), [_label(row["method"]) for row in rows])
     panels[0].set_ylim(len(rows) - 0.4, -0.6)
-    caption = f"Bars are 95% stratified bootstrap intervals, where there are enough seeds.{omitted}"
+    caption = f"Bars are 95% intervals, where there are enough seeds.{omitted}"
     return Drawing(
         "aggregate", "Interquartile mean and probability of improvement", caption, figure
     )
@@ -164,9 +164,7 @@ def _profiles(results: Results) -> Drawing:
         if shares.interval:
             axes.fill_between(thresholds, *shares.interval, color=look["color"], alpha=0.12, lw=0)
     _legend(figure, lines)
-    caption = (
-        "Bands are pointwise 95% stratified bootstrap intervals, where there are enough seeds."
-    )
+    caption = "Bands are pointwise 95% intervals, where there are enough seeds."
     caption += _omitted(len(scores), MAX_SERIES, "methods")
     return Drawing("profiles", "Performance profiles", caption, figure)
 

@@ -16,12 +16,17 @@ from marl_offline.locks import locked
 VERSION = 1
 PLAN = "sweep.json"
 LOCK = ".sweep.lock"
-CONTENT = "the data's hash"  # its key in a cell's identity
+# Keys of a cell's identity, beside its settings.
+CONTENT = "the data's hash"  # of its arrays
+MEANING = "the data's meaning"  # a hash that also covers its spaces and names
+CODE = "the algorithm's code"  # a hash of the user's modules
+BUILT_IN = "the built-in code"
 Model = TypeVar("Model", bound=BaseModel)
 
 
 class PlannedCell(Label):
     identity: dict[str, Any]  # all that decides the result, with defaults filled in
+    episodes: str | None = None  # a hash of the data's episodes, in whichever order
 
 
 class PlannedDataset(BaseModel):

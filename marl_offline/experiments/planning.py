@@ -1,27 +1,42 @@
 """Validates every cell, and compares it with what the sweep's folder already holds."""
 
+import hashlib
+import shutil
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
+from uuid import uuid4
 
 import numpy as np
 import torch
 
 from marl_offline.data.dataset import Dataset
 from marl_offline.data.formats import LoadOptions
+from marl_offline.data.hashes import episode_hashes
 from marl_offline.data.sampling import Sampler
 from marl_offline.data.scaling import Scaling
 from marl_offline.errors import InputError
 from marl_offline.experiments.cells import Cell, expand
+from marl_offline.experiments.code import built_in_code, own_code
 from marl_offline.experiments.datasets import Source
-from marl_offline.experiments.folder import CONTENT, Plan, PlannedCell, PlannedDataset, SweepFolder
+from marl_offline.experiments.folder import (
+    BUILT_IN,
+    CODE,
+    CONTENT,
+    MEANING,
+    Plan,
+    PlannedCell,
+    PlannedDataset,
+    SweepFolder,
+)
+from marl_offline.experiments.identity import continued_identity, is_false_start
 from marl_offline.experiments.names import canonical
 from marl_offline.experiments.spec import SweepSpec, about
 from marl_offline.experiments.worker import Job
 from marl_offline.networks.layout import Layout
+from marl_offline.settings import Settings
 from marl_offline.training.config import Config, RunConfig
 from marl_offline.training.fitting import reads_rewards, refuse_other_actions, windows_for
-from marl_offline.training.folder import FREE_SETTINGS
 from marl_offline.training.preparation import SETTINGS, prepared, require_environment
 
 # These say where and how verbosely a cell runs, and do not decide its result.
@@ -35,6 +50,7 @@ class _Task:
     episode: Dataset  # one shows the spaces, and all datasets together may not fit in memory
     mean_return: float | None
     identity: dict[str, Any]
+    episodes: str | None = None
 
 
 class Planner:
@@ -43,6 +59,7 @@ class Planner:
         self.cells, datasets = expand(spec)
         self.sources = {name: Source(one, folder.datasets) for name, one in datasets.items()}
         self.configs = [_config(cell) for cell in self.cells]
+        self.code: dict[type, dict[str, Any]] = {}
 
     def plan(self) -> Plan:
         """Data that has yet to be collected is stood in for by a sample."""
@@ -62,12 +79,9 @@ class Planner:
                 if method not in built:
                     _build_networks(config, tasks[key].episode)
                     built.add(method)
-                identity = self._identity(cell, values, {"env": env} | tasks[key].identity)
-            if env is None and self.estimate:
-                identity["estimate"] = self.estimate.model_dump(mode="json") | _other_side(
-                    config.run
-                )
-            planned.append(PlannedCell(**cell.model_dump(exclude={"settings"}), identity=identity))
+                identity = self._identity(cell, config, tasks[key])
+            label = cell.model_dump(exclude={"settings"})
+            planned.append(PlannedCell(**label, identity=identity, episodes=tasks[key].episodes))
         datasets = {
             name: PlannedDataset(mean_return=returns[name], reference=source.spec.reference)
             for name, source in self.sources.items()
@@ -84,8 +98,14 @@ class Planner:
                 collected = True
         return collected
 
+    def clear_false_starts(self, plan: Plan) -> None:
+        for cell in plan.cells:
+            if is_false_start(cell.identity, folder := self.folder.cell(cell.name)):
+                shutil.rmtree(folder.run)
+
     def jobs(self, plan: Plan) -> list[Job]:
         """The cells that have no result yet."""
+        sweep = uuid4().hex
         return [
             Job(
                 cell.title,
@@ -93,33 +113,30 @@ class Planner:
                 cell.settings
                 | {"data": self.sources[cell.dataset].location, "threads": config.run.threads or 1},
                 planned.identity,
+                sweep,
             )
             for cell, config, planned in zip(self.cells, self.configs, plan.cells, strict=True)
             if self.folder.cell(cell.name).current(planned.identity).status != "done"
         ]
 
-    def _identity(self, cell: Cell, values: dict[str, Any], task: dict[str, Any]) -> dict[str, Any]:
-        """All that decides the cell's result. Refuses what would make a begun run another one."""
-        values = {key: value for key, value in values.items() if key not in INCIDENTAL}
-        folder = self.folder.cell(cell.name)
-        record = folder.read()
-        if record is None or not folder.run.exists():
-            return values | task
-        begun = record.identity
-        # An option that a later release added is no change, as long as the file does not set it.
-        identity = {k: v for k, v in values.items() if k in begun or k in cell.settings} | task
-        differences = [
-            f"{key} was {begun.get(key)!r} and is now {value!r}"
-            for key, value in identity.items()
-            if (key, value) not in begun.items()
-            and (key not in FREE_SETTINGS or (key == "steps" and value < begun[key]))
-        ]
-        if differences:
-            raise InputError(
-                f"It was begun with other settings: {'; '.join(differences[:5])}. Restore them, "
-                f"choose another 'out', or delete {folder.path} to run this cell again."
-            )
-        return identity
+    def _identity(self, cell: Cell, config: Config, task: _Task) -> dict[str, Any]:
+        if config.algorithm not in self.code:
+            own = own_code(config.algorithm)
+            self.code[config.algorithm] = {CODE: own, BUILT_IN: built_in_code(config.algorithm)}
+        now = {key: value for key, value in config.values().items() if key not in INCIDENTAL}
+        inputs = {"env": cell.settings["env"]} | task.identity
+        chosen = _chosen(config.run) | _chosen(config.learning) | inputs
+        chosen.pop(MEANING, None)  # the first release did not record it
+        if cell.settings["env"] is None and self.estimate:
+            other_side = _other_side(config.run)
+            now["estimate"] = self.estimate.model_dump(mode="json") | other_side
+            chosen["estimate"] = _chosen(self.estimate) | other_side
+        now |= inputs | self.code[config.algorithm]
+        return continued_identity(now, chosen, self.folder.cell(cell.name))
+
+
+def _chosen(settings: Settings) -> dict[str, Any]:
+    return settings.model_dump(mode="json", exclude_defaults=True)
 
 
 def _config(cell: Cell) -> Config:
@@ -153,7 +170,7 @@ def _other_side(run: RunConfig) -> dict[str, Any]:
     options = run.model_dump(mode="json", include={"time_limit", "mapping"})
     if run.subset.holdout:
         part = "holdout" if run.subset.part == "train" else "train"
-        options["subset"] = run.subset.model_dump(include={"holdout", "seed"}) | {"part": part}
+        options["subset"] = _chosen(run.subset.splitting) | {"seed": run.subset.seed, "part": part}
     return options
 
 
@@ -167,5 +184,6 @@ def _task(source: Source, run: RunConfig, env: str | None) -> _Task:
         ):
             return _Task(data.take(np.arange(1)), None, identity)
     with prepared(source.location, run, env) as (data, _):
-        identity[CONTENT] = data.fingerprint
-        return _Task(data.take(np.arange(1)), data.mean_return, identity)
+        identity |= {CONTENT: data.fingerprint, MEANING: data.identity}
+        episodes = hashlib.sha256(np.sort(episode_hashes(data)).tobytes()).hexdigest()
+        return _Task(data.take(np.arange(1)), data.mean_return, identity, episodes)

@@ -1,6 +1,6 @@
 """The outcomes of a sweep's latest plan, by method and dataset."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -8,9 +8,19 @@ from typing import Any
 import numpy as np
 
 from marl_offline.data.spaces import Array
-from marl_offline.experiments.folder import CellFolder, Plan, PlannedCell, Record, SweepFolder
+from marl_offline.experiments.folder import (
+    CONTENT,
+    CellFolder,
+    Plan,
+    PlannedCell,
+    Record,
+    SweepFolder,
+)
+from marl_offline.experiments.names import canonical
+from marl_offline.rollout.options import RECORDED
 
 LOG_TAIL_BYTES = 4000
+PLAYED = ("env", *RECORDED)  # the settings that make an environment
 
 
 @dataclass(frozen=True)
@@ -80,11 +90,41 @@ class Results:
         return [name for name, dataset in self.datasets.items() if dataset.reference]
 
     @property
-    def pooled(self) -> list[str]:
+    def scaled(self) -> list[str]:
         """The datasets that share a scale, so that their scores can be aggregated."""
         return self.referenced if len(self.datasets) > 1 else list(self.datasets)
 
+    @cached_property
+    def twins(self) -> dict[str, str]:
+        """For each dataset that repeats another's episodes and environment, that other one."""
+        tasks: dict[str, str] = {}
+        for cell in (outcome.cell for outcome in self.outcomes if CONTENT in outcome.cell.identity):
+            content = cell.episodes or cell.identity[CONTENT]
+            tasks.setdefault(cell.dataset, canonical([content, *map(cell.identity.get, PLAYED)]))
+        names = [
+            name for name in dict.fromkeys([*self.referenced, *self.datasets]) if name in tasks
+        ]
+        firsts = {tasks[name]: name for name in reversed(names)}
+        return {name: firsts[tasks[name]] for name in names if firsts[tasks[name]] != name}
+
+    @property
+    def pooled(self) -> list[str]:
+        """The datasets that aggregates count."""
+        return [name for name in self.scaled if name not in self.twins]
+
     def comparable(self) -> dict[str, list[Array]]:
-        """The scores of the methods that have a result on every pooled dataset."""
-        scores = {m: [self.scores(m, dataset) for dataset in self.pooled] for m in self.methods}
-        return {method: runs for method, runs in scores.items() if runs and all(map(len, runs))}
+        """The pooled scores of the methods that have a result on every dataset of the scale."""
+        return {
+            method: self._aligned(method)
+            for method in self.methods
+            if self.scaled and all(len(self.returns(method, name)) for name in self.scaled)
+        }
+
+    def _aligned(self, method: str) -> list[Array]:
+        """Each pooled dataset's scores, with the seeds that most datasets have first."""
+        seeds = [[o.cell.seed for o in self.group(method, d) if o.evaluation] for d in self.pooled]
+        counts = Counter(seed for own in seeds for seed in own)
+        return [
+            self.scores(method, dataset)[np.lexsort([own, [-counts[seed] for seed in own]])]
+            for dataset, own in zip(self.pooled, seeds, strict=True)
+        ]

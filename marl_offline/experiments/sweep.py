@@ -1,13 +1,14 @@
 """`sweep`: from one file to a folder of finished runs."""
 
 import sys
+import warnings
 from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 from marl_offline.console import progress_bar
 from marl_offline.data.text import printable
-from marl_offline.errors import InputError
+from marl_offline.errors import DataWarning, InputError
 from marl_offline.experiments.cluster import run_on_dask
 from marl_offline.experiments.folder import Plan, SweepFolder
 from marl_offline.experiments.local import run_locally
@@ -15,6 +16,7 @@ from marl_offline.experiments.planning import Planner
 from marl_offline.experiments.ranking import ranking_rows
 from marl_offline.experiments.results import Results
 from marl_offline.experiments.spec import SweepSpec
+from marl_offline.experiments.tables import twin_notes
 from marl_offline.experiments.worker import Job
 from marl_offline.files import PathLike
 
@@ -40,6 +42,9 @@ def sweep(
             if planner.collect():
                 plan = planner.plan()
                 folder.write_plan(plan)
+            for note in twin_notes(Results(folder, plan)):
+                warnings.warn(note, DataWarning, stacklevel=2)
+            planner.clear_false_starts(plan)
             if jobs := planner.jobs(plan):
                 _run(jobs, spec)
     return _summary(folder, plan, len(jobs))

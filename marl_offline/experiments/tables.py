@@ -9,7 +9,7 @@ import numpy as np
 
 from marl_offline.data.spaces import Array
 from marl_offline.experiments import statistics
-from marl_offline.experiments.folder import CONTENT
+from marl_offline.experiments.folder import BUILT_IN, CODE, CONTENT
 from marl_offline.experiments.names import canonical
 from marl_offline.experiments.results import Results
 from marl_offline.experiments.statistics import MIN_SEEDS, Estimate
@@ -198,11 +198,30 @@ def _aggregate_table(results: Results, aggregates: list[Row], digits: int) -> Ta
         rows.append([row["method"], str(row["runs"]), *entries, entry(row, "improvement", 2)])
     caption = (
         f"The {results.unit(results.pooled[0])} over {', '.join(results.pooled)}, with 95% "
-        f"stratified bootstrap intervals, which need {MIN_SEEDS} seeds on every dataset. "
+        f"intervals over seeds, which need {MIN_SEEDS} on every dataset and cannot show a kind of "
+        "failure that none of them met. "
         f"P is the probability of improvement: that a run beats one of {baseline} "
         "on a random dataset."
     )
     return Table("aggregate", "Aggregates", caption, rows)
+
+
+def twin_notes(results: Results) -> list[str]:
+    return [
+        f"The dataset {name} has the same episodes and environment as {first}, so aggregates "
+        f"count only {first}."
+        for name, first in results.twins.items()
+    ]
+
+
+def _mixed_code(results: Results) -> list[str]:
+    """The methods whose runs were not all trained by the same code."""
+    versions = {
+        (one.cell.method, one.cell.identity.get(CODE), one.cell.identity.get(BUILT_IN))
+        for one in results.outcomes
+        if one.record.status == "done"
+    }
+    return sorted(name for name, n in Counter(name for name, *_ in versions).items() if n > 1)
 
 
 def notes(results: Results) -> list[str]:
@@ -228,6 +247,13 @@ def notes(results: Results) -> list[str]:
         ),
     }
     said = [f"{n} of {len(outcomes)} runs {what}." for what, n in counted.items() if n]
+    said += twin_notes(results)
+    if mixed := _mixed_code(results):
+        said.append(
+            f"Runs of these methods were trained before and after an upgrade of marl-offline, or "
+            f"an edit of its algorithms: {'; '.join(mixed)}. Sweep into a new folder to be sure "
+            "that their seeds are alike."
+        )
     task = ("env", "env_args", CONTENT)
     tasks = {
         (one.cell.dataset, canonical([one.cell.identity.get(k) for k in task])) for one in outcomes
@@ -239,7 +265,7 @@ def notes(results: Results) -> list[str]:
         )
     evaluated = any(outcome.evaluation for outcome in outcomes)
     if evaluated and (
-        unscaled := [name for name in results.datasets if name not in results.pooled]
+        unscaled := [name for name in results.datasets if name not in results.scaled]
     ):
         said.append(f"Not aggregated, for lack of reference returns: {', '.join(unscaled)}.")
     if (

@@ -15,14 +15,16 @@ import warnings
 from collections.abc import Generator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cache
+from importlib import import_module
 from pathlib import Path
 from queue import SimpleQueue
-from typing import Any
+from typing import Any, TextIO
 
 from filelock import FileLock
 
 from marl_offline.errors import InputError, TrainingError
-from marl_offline.experiments.folder import CellFolder, Record
+from marl_offline.experiments.folder import CODE, CONTENT, CellFolder, Record
 
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 
@@ -33,6 +35,7 @@ class Job:
     folder: CellFolder
     settings: dict[str, Any]  # for `train`
     identity: dict[str, Any]
+    sweep: str = ""  # tells the calls of `sweep` apart
     directory: str = field(default_factory=os.getcwd)  # where relative paths start
 
     def fail(self, error: str) -> Record:
@@ -51,9 +54,12 @@ class Worker:
         modules = {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
         self.variables = os.environ | dict.fromkeys(THREAD_VARIABLES, "1") | modules | variables
         self.process: subprocess.Popen[bytes] | None = None
-        self.closed, self.guard = False, threading.Lock()
+        self.closed, self.guard, self.sweep = False, threading.Lock(), ""
 
     def run(self, job: Job) -> Record:
+        if job.sweep != self.sweep:  # on Dask the process may hold code from before an edit
+            self._stop()
+            self.sweep = job.sweep
         process = self._process()
         assert process.stdin and process.stdout
         job.folder.write(Record(identity=job.identity))
@@ -61,8 +67,8 @@ class Worker:
             "folder": str(job.folder.path),
             "settings": job.settings,
             "cwd": job.directory,
+            "identity": job.identity,
         }
-        request["estimate"] = job.identity.get("estimate")
         with suppress(BrokenPipeError):
             process.stdin.write(json.dumps(request).encode() + b"\n")
             process.stdin.flush()
@@ -110,15 +116,19 @@ def _death(code: int) -> str:
 
 
 def _train(
-    folder: CellFolder, settings: dict[str, Any], estimate: dict[str, Any] | None
+    folder: CellFolder, settings: dict[str, Any], identity: dict[str, Any]
 ) -> dict[str, Any]:
+    estimate = identity.get("estimate")
     try:
         from marl_offline.training.train import train
         from marl_offline.training.values import VALUES
 
         # Wait for any earlier attempt at this cell, which a Dask worker may still be running.
         with FileLock(folder.path / ".lock"), warnings.catch_warnings():
+            if identity.get(CODE):
+                _require_code(identity["algo"], identity[CODE])
             run = train(None, **settings, out=folder.run)
+            _require_data(folder, identity[CONTENT])
             judged = _estimated(folder, settings, estimate) if estimate else {}
     except Exception as error:
         traceback.print_exc()
@@ -127,6 +137,29 @@ def _train(
     curve = {row["step"]: row["mean_return"] for row in run.history if "mean_return" in row}
     values = {row["step"]: [row[key] for key in VALUES] for row in run.history if VALUES[0] in row}
     return {"result": run.result, "curve": curve, "values": values} | judged
+
+
+@cache  # once a process has imported the code, later edits do not reach it
+def _require_code(algo: str, planned: str) -> None:
+    from marl_offline.algorithms import find_algorithm
+    from marl_offline.experiments.code import own_code
+
+    if own_code(find_algorithm(algo)) != planned:
+        raise InputError(
+            f"The code of {algo} was edited while the sweep ran, or differs on this machine."
+        )
+
+
+def _require_data(folder: CellFolder, planned: str) -> None:
+    """A folder of logs may have gained a file since the sweep began."""
+    from marl_offline.training.folder import RunFolder
+
+    checkpoint = RunFolder(folder.run).read_checkpoint()
+    if checkpoint and checkpoint[0]["fingerprint"] != planned:
+        raise InputError(
+            "The data changed while the sweep ran, so this run does not count. Sweep on a copy "
+            "that stays as it is, such as one from convert."
+        )
 
 
 def _estimated(
@@ -142,8 +175,19 @@ def _estimated(
     return {"estimate": {key: value for key, value in row.items() if key not in ("run", "rank")}}
 
 
-def _listen(requests: SimpleQueue[str]) -> None:
-    for line in sys.stdin:
+def _private_input() -> TextIO:
+    """Move the pipe off standard input, where a cell's code could consume or wait for it.
+
+    On Windows, loading NumPy or SciPy hangs while another thread reads a piped standard input.
+    """
+    pipe = os.fdopen(os.dup(0))
+    with Path(os.devnull).open() as nothing:
+        os.dup2(nothing.fileno(), 0)
+    return pipe
+
+
+def _listen(pipe: TextIO, requests: SimpleQueue[str]) -> None:
+    for line in pipe:
         requests.put(line)
     os._exit(0)
 
@@ -152,7 +196,9 @@ def _serve() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the owner's to handle
     replies = os.fdopen(os.dup(1), "w")
     requests: SimpleQueue[str] = SimpleQueue()
-    threading.Thread(target=_listen, args=[requests], daemon=True).start()
+    pipe = _private_input()
+    import_module("scipy.stats")  # loads the libraries that hang, before anything reads the pipe
+    threading.Thread(target=_listen, args=[pipe, requests], daemon=True).start()
     while True:
         request = json.loads(requests.get())
         folder = CellFolder(Path(request["folder"]))
@@ -162,7 +208,7 @@ def _serve() -> None:
         with suppress(OSError):  # another machine may lack it, and absolute paths still work
             os.chdir(request["cwd"])
         print(f"Training with {json.dumps(request['settings'])}")
-        reply = _train(folder, request["settings"], request["estimate"])
+        reply = _train(folder, request["settings"], request["identity"])
         print(json.dumps(reply), file=replies, flush=True)
 
 

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from html.parser import HTMLParser
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -12,7 +13,7 @@ from markdown_it import MarkdownIt
 
 import marl_offline as mo
 from marl_offline.data.text import printable
-from marl_offline.experiments import markup
+from marl_offline.experiments import markup, planning
 from marl_offline.experiments.folder import Record, SweepFolder
 from marl_offline.experiments.planning import Planner
 from marl_offline.experiments.results import Results
@@ -128,6 +129,42 @@ def test_only_like_is_aggregated_with_like(invent):
     made = mo.report(invent(returns, **spec).path, figures=False)
     assert "for lack of reference returns: easy, hard." in made["markdown"]
     assert not list(folder.path.glob("report/aggregate.*"))
+
+
+def test_one_dataset_under_two_names_counts_once(invent, logs, tmp_path_factory):
+    store, data = tmp_path_factory.mktemp("twins"), mo.load_dataset(logs)
+    data.take(np.arange(8)[::-1]).save(store / "reversed")
+    data.take(np.arange(4)).save(store / "half")
+    paths = {"medium": logs, "expert": store / "reversed", "half": store / "half"}
+    datasets = {name: {"path": path} for name, path in paths.items()}
+    datasets["shorter"] = {"path": logs, "env": "spread", "env_args": {"max_cycles": 5}}
+    for dataset in datasets.values():
+        dataset["reference"] = {"random": 0, "expert": 100}
+    returns = {"medium": 0, "expert": 0, "half": 30, "shorter": 60}
+    folder = invent(lambda cell: returns[cell.dataset], datasets=datasets)
+    made = mo.report(folder.path, figures=False)
+    assert [made["aggregate"][0][key] for key in ("runs", "mean")] == [9, 30]
+    assert "expert has the same episodes and environment as medium" in made["notes"][0]
+
+
+def test_a_seed_is_paired_with_itself_when_another_fails(invent, logs):
+    def returns(cell):
+        sign = {"a": 1, "b": -1}[cell.dataset]
+        return "broke" if (cell.dataset, cell.seed) == ("a", 0) else sign * cell.seed**2
+
+    scale = {"path": logs, "reference": {"random": 0, "expert": 100}}
+    datasets = {"a": scale, "b": scale | {"settings": {"subset": {"episodes": 4}}}}
+    (row,) = mo.report(invent(returns, datasets=datasets, seeds=4).path, figures=False)["aggregate"]
+    assert row["mean_low"] == pytest.approx(row["mean_high"])
+
+
+def test_runs_from_before_and_after_an_upgrade_are_flagged(invent, monkeypatch):
+    for seeds, code in [(1, "old"), (2, "new")]:
+        monkeypatch.setattr(planning, "built_in_code", lambda _, code=code: code)
+        folder = invent(lambda cell: 1, seeds=seeds)
+        folder.cell(folder.read_plan().cells[0].name).run.mkdir(exist_ok=True)
+        notes = " ".join(mo.report(folder.path, figures=False)["notes"])
+        assert ("before and after an upgrade" in notes) == (code == "new")
 
 
 def test_methods_that_meet_other_tasks_are_flagged(invent):

@@ -135,6 +135,17 @@ def test_an_option_from_a_later_release_counts_only_when_set(again, tmp_path):
         again(**{"base.learning_rate": 0.5})
 
 
+def test_a_new_option_within_a_section_orphans_no_cell(again, tmp_path):
+    for file in tmp_path.glob("cells/*/cell.json"):
+        record = json.loads(file.read_text())
+        del record["identity"]["subset"]["best"], record["identity"]["sharing"]
+        file.write_text(json.dumps(record))
+    for change in ({}, {"base.subset.best": None}):
+        summary = again(**change)
+        assert (summary["ran"], summary["done"]) == (0, 2)
+    assert [run["status"] for run in mo.report(tmp_path, figures=False)["runs"]] == ["done"] * 2
+
+
 def test_more_steps_continue_and_old_results_do_not_stand_in(again, tmp_path):
     with pytest.raises(mo.InputError):  # stops once the new plan is written
         again(**{"base.steps": 30}, scheduler="nothing://127.0.0.1")

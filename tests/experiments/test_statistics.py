@@ -15,17 +15,41 @@ def test_the_interquartile_mean_ignores_the_outer_quarters():
     assert statistics.interquartile_mean(scores).value == (2 + 3 + 4 + 9) / 4
 
 
-def test_intervals_match_scipy():
-    rng = np.random.default_rng(1)
-    scores = [rng.normal(level, 5, size) for level, size in [(0, 9), (4, 12), (30, 10)]]
-    expected = stats.bootstrap(
-        scores,
-        lambda *own, axis: stats.trim_mean(np.concatenate(own, axis), 0.25, axis),
-        method="percentile",
-        random_state=rng,
-    ).confidence_interval
-    interval = statistics.interquartile_mean(scores).interval
-    assert interval == pytest.approx(expected, abs=0.05 * (expected.high - expected.low))
+def test_the_interval_of_one_datasets_mean_is_students():
+    own = np.array([1.0, 2, 6])
+    expected = stats.ttest_1samp(own, 0).confidence_interval()
+    assert statistics.mean([own]).interval == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(("levels", "seeds"), [([0], 3), ([0], 5), ([0, 1, 30], 3), ([0] * 6, 4)])
+def test_intervals_hold_the_truth_with_few_seeds(levels, seeds, monkeypatch):
+    """Half of a run's variance is its seed's, and so is the same on every dataset."""
+    monkeypatch.setattr(statistics, "RESAMPLES", 200)
+    rng, levels = np.random.default_rng(0), np.array(levels)[:, None]
+
+    def draw(count):
+        return levels + rng.normal(size=(len(levels), count)) + rng.normal(size=count)
+
+    many = draw(100_000)
+    truths = [levels.mean(), stats.trim_mean(many, 0.25, None), stats.norm.cdf(0.5), 0.5]
+    held = []
+    for _ in range(150):
+        ours, theirs = list(draw(seeds)), list(draw(seeds) - 1)
+        estimates = [statistics.mean(ours), statistics.interquartile_mean(ours)]
+        estimates.append(statistics.improvement(ours, theirs))
+        estimates.append(statistics.profile(ours, np.median(many)[None]))
+        intervals = zip((estimate.interval for estimate in estimates), truths, strict=True)
+        held.append([np.all((low <= x) & (x <= high)) for (low, high), x in intervals])
+    assert np.mean(held, 0).min() > 0.95 - 3 * np.sqrt(0.95 * 0.05 / len(held))
+
+
+def test_winning_every_run_leaves_the_doubt_of_a_coin():
+    low, high = np.arange(3.0), np.arange(3.0) + 10
+    assert statistics.improvement([high], [low]).interval == pytest.approx((0.025 ** (1 / 3), 1))
+    wide = statistics.improvement([high] * 4, [low] * 4)
+    assert wide.interval == pytest.approx((0.025 ** (1 / 12), 1))
+    bounds = statistics.profile([low], np.array([-1, 5])).interval
+    np.testing.assert_allclose(bounds, [[0.025 ** (1 / 3), 0], [1, 1 - 0.025 ** (1 / 3)]])
 
 
 def test_the_interval_of_a_mean_has_the_normal_width():

@@ -59,12 +59,12 @@ def column_summaries(data: Dataset) -> list[Column]:
 
 def _fields(data: Dataset, agents: list[int]) -> Iterator[_Field]:
     agent = data.team.agents[agents[0]]
-    names = (data.origin.get("columns") or {}).get(agent.name)
+    names = dict(enumerate((data.origin.get("columns") or {}).get(agent.name, ())))
     pictures = {first: int(np.prod(shape)) for first, shape in images(agent.observation)}
     columns, first = {}, 0
     while first < agent.observation.width:
         end = first + pictures.get(first, 1)
-        name = names[first] if names else f"observation {first}"
+        name = str(names.get(first, f"observation {first}"))
         columns[f"image {first} to {end - 1}" if first in pictures else name] = slice(first, end)
         first = end
     yield _Field("observations", agents, columns)
@@ -96,8 +96,8 @@ def _summaries(data: Dataset, field: _Field) -> Iterator[Column]:
         low, high = scan.low[place].min(), scan.high[place].max()
         worst = place.start + np.abs(scan.worst[place] - medians[place]).argmax()
         row, agent = scan.places[worst]
-        where = f"{data.locate(row)}, agent {data.team.names[agent]}"
         outliers = int(scan.outliers[place].sum())
+        where = f"{data.locate(row)}, agent {data.team.names[agent]}" if outliers else None
         yield {
             "field": field.name,
             "name": name,

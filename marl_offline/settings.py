@@ -160,13 +160,18 @@ def read_yaml(path: PathLike) -> dict[str, Any]:
 
 def parse_words(words: Iterable[str]) -> dict[str, Any]:
     """Read `key=value` words, where a value is YAML and a key may be dotted."""
-    values = {}
+    values: dict[str, Any] = {}
     for word in words:
         key, equals, text = word.partition("=")
         if not (key and equals):
             raise InputError(f"Expected key=value, but got '{word}'.")
-        is_text = key in TEXT_KEYS and text != "null" and not (key == "data" and text[:1] == "[")
-        values[key] = text if is_text else _parse_yaml(text, f"the value of '{key}'")
+        is_list = key == "data" and text[:1] + text[-1:] == "[]"
+        if is_list and set(text).isdisjoint("'\""):  # of paths, where YAML would stumble over a `*`
+            values[key] = [path.strip() for path in text[1:-1].split(",") if path.strip()]
+        elif key in TEXT_KEYS and text != "null" and not is_list:
+            values[key] = text
+        else:
+            values[key] = _parse_yaml(text, f"the value of '{key}'")
     return merge(values)
 
 

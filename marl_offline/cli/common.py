@@ -42,12 +42,17 @@ def _options(
     """Offline multi-agent reinforcement learning: train a team from logged episodes alone."""
 
 
+def is_setting(word: str) -> bool:
+    """Whether a word is `key=value`, and not a path."""
+    return "=" in word and "/" not in word.partition("=")[0]
+
+
 def read_settings(words: list[str] | None, *required: str) -> dict[str, Any]:
     """Settings from an optional YAML file, then from `key=value` words."""
     from marl_offline.settings import merge, parse_words, read_yaml
 
     words = words or []
-    from_file = bool(words) and ("=" not in words[0] or "/" in words[0].partition("=")[0])
+    from_file = bool(words) and not is_setting(words[0])
     settings = merge(read_yaml(words[0]) if from_file else {}, parse_words(words[from_file:]))
     for key in POSITIONAL & settings.keys():
         raise InputError(

@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from marl_offline.data.checks import check_layout, check_values
+from marl_offline.data.checks import bound_slack, check_layout, check_values
 from marl_offline.data.dataset import Dataset, Ending
-from marl_offline.data.spaces import Array, Box
+from marl_offline.data.precision import stored_dtype, with_dtype
+from marl_offline.data.spaces import Array, Box, as_type
 from marl_offline.data.team import Team
 from marl_offline.errors import InputError
 
@@ -26,13 +27,16 @@ def build_dataset(
     state: Array | None = None,
     origin: dict[str, Any] | None = None,
     notes: tuple[str, ...] = (),
+    clip_actions: bool = False,
+    keep_float64: bool = False,
     **annotations: Any,
 ) -> Dataset:
     """Make a checked dataset from arrays in its row layout, which it takes over and may change.
 
     Whatever fills absent agents, padded columns and the action and reward of final rows becomes
     zero. Rewards may be `[row, 1]` for the team, or None. A lost final observation has `present`
-    False. `annotations` are those of `Dataset.annotations`.
+    False. Real observations and states become float32 where that loses no variation, whatever the
+    team declares, unless `keep_float64`. `annotations` are those of `Dataset.annotations`.
     """
     lengths = np.asarray(lengths, np.int64)
     if not len(lengths) or lengths.min() < 1:
@@ -41,7 +45,7 @@ def build_dataset(
     with np.errstate(over="ignore"):  # an overflow is refused below, as infinity
         data = Dataset(
             team,
-            observations=np.ascontiguousarray(observations, team.observation_dtype),
+            observations=np.ascontiguousarray(observations),
             actions=np.ascontiguousarray(actions, np.float32),
             rewards=_filled(rewards, per_agent, 0, np.float32),
             terminals=_filled(terminals, per_agent, False, bool),
@@ -49,7 +53,7 @@ def build_dataset(
             lengths=lengths,
             endings=np.asarray(endings, np.uint8),
             legal=None if legal is None else np.ascontiguousarray(legal, bool),
-            state=None if state is None else np.ascontiguousarray(state, np.float32),
+            state=None if state is None else np.ascontiguousarray(state),
             origin=origin or {},
             notes=notes,
             has_rewards=rewards is not None,
@@ -57,6 +61,8 @@ def build_dataset(
         )
     check_layout(data)
     _clear_filler(data)
+    data = _narrowed(data, keep_float64)
+    data = _clipped(data) if clip_actions else data
     data.terminals[data.final_rows[data.endings == Ending.TERMINAL] - 1] = True
     check_values(data)
     if team.action_kind == "continuous":
@@ -66,6 +72,36 @@ def build_dataset(
 
 def _filled(values: Array | None, shape: tuple[int, int], default: int, dtype: type) -> Array:
     return np.broadcast_to(default if values is None else values, shape).astype(dtype, order="C")
+
+
+def _narrowed(data: Dataset, keep_float64: bool) -> Dataset:
+    """Observations and the state in the types that they are stored in."""
+
+    def dtype(values: Array, present: Array) -> str:
+        kept = keep_float64 and values.dtype == np.float64
+        return "float64" if kept else stored_dtype(values, present)
+
+    team, state = with_dtype(data.team, dtype(data.observations, data.present)), data.state
+    with np.errstate(over="ignore"):  # an overflow is refused later, as infinity
+        observations = as_type(data.observations, team.observation_dtype)
+        if state is not None:
+            state = as_type(state, dtype(state, data.present.max(1)))
+    return data.changed(team=team, observations=observations, state=state)
+
+
+def _clipped(data: Dataset) -> Dataset:
+    """Move continuous actions that are beyond their bounds onto them, and say so."""
+    if data.team.action_kind != "continuous":
+        return data
+    low, high = data.team.action_bounds()
+    inside = np.clip(data.actions, low, high)
+    with np.errstate(invalid="ignore"):
+        beyond = np.abs(data.actions - inside) > bound_slack(low, high)
+    beyond &= np.isfinite(data.actions) & data.acted()[..., None]
+    if not beyond.any():
+        return data
+    note = f"{beyond.any(-1).sum():,} actions were beyond their bounds, and are clipped to them."
+    return data.changed(actions=np.where(beyond, inside, data.actions), notes=(*data.notes, note))
 
 
 def _clear_filler(data: Dataset) -> None:
@@ -125,13 +161,16 @@ def fit_width(array: Array, width: int) -> Array:
     return np.pad(array, [(0, 0)] * (array.ndim - 1) + [(0, missing)])
 
 
-def adopt_spaces(data: Dataset, environment: Team) -> Dataset:
+def adopt_spaces(data: Dataset, environment: Team, clip_actions: bool | None = None) -> Dataset:
     """The data under an environment's names and spaces. Refuses data that does not fit them."""
     agents = tuple(environment.agents[index] for index in data.team.match(environment))
     if data.team.named and not environment.named:
         names = data.team.names
         agents = tuple(a.model_copy(update={"name": n}) for a, n in zip(agents, names, strict=True))
     team = Team(agents=agents, named=data.team.named or environment.named)
+    team = with_dtype(team, data.observations.dtype)
+    for rows in data.chunks() if team.observation_dtype == "uint8" else ():
+        as_type(data.observations[rows], "uint8")  # refuses what no pixel can hold
     for index, agent in enumerate(agents):
         width = agent.observation.width
         if any(data.observations[rows, index, width:].any() for rows in data.chunks()):
@@ -141,5 +180,6 @@ def adopt_spaces(data: Dataset, environment: Team) -> Dataset:
             )
     legal = None if data.legal is None else fit_width(data.legal, team.action_slots().shape[1])
     adopted = data.changed(team=team, legal=legal)
+    adopted = _clipped(adopted) if clip_actions else adopted
     check_values(adopted)
     return adopted

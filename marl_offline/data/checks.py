@@ -101,8 +101,9 @@ def check_values(data: Dataset) -> None:
         outside &= data.acted(rows)[..., None]
         if outside.any():
             space = data.team.agents[np.argwhere(outside)[0, 1]].action
+            hint = "" if discrete else " To move such actions onto the bounds, set clip_actions."
             raise InputError(
-                f"'actions' holds {_first(data, 'actions', rows, outside)}, outside {space}."
+                f"'actions' holds {_first(data, 'actions', rows, outside)}, outside {space}.{hint}"
             )
 
 

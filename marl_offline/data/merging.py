@@ -8,6 +8,7 @@ import numpy as np
 from marl_offline.data.building import build_dataset
 from marl_offline.data.dataset import Dataset
 from marl_offline.data.limits import allocate
+from marl_offline.data.precision import with_dtype
 from marl_offline.data.spaces import ActionSpace, Array, Box, Space
 from marl_offline.data.team import Agent, Team
 from marl_offline.errors import InputError
@@ -21,7 +22,8 @@ def merge_datasets(parts: Sequence[Dataset]) -> Dataset:
         part.verify()
     lead = next((part.team for part in parts if part.team.named), parts[0].team)
     orders = [_order(part.team, lead) for part in parts]
-    copies = [[part.team.agents[i] for i in own] for part, own in zip(parts, orders, strict=True)]
+    teams = [with_dtype(part.team, np.float32) for part in parts]  # the arrays decide again
+    copies = [[team.agents[i] for i in own] for team, own in zip(teams, orders, strict=True)]
     agents = tuple(map(_joint_agent, lead.names, zip(*copies, strict=True)))
     team = Team(agents=agents, named=lead.named)
     notes = [*dict.fromkeys(note for part in parts for note in part.notes), *_repeats(parts)]
@@ -65,6 +67,7 @@ def merge_datasets(parts: Sequence[Dataset]) -> Dataset:
         **arrays,
         origin=origin,
         notes=tuple(notes),
+        keep_float64=True,
         sites=sites,
         times=np.concatenate(times) if len(times) == len(parts) else None,
         sentinels=tuple(sorted(set().union(*declared))) if declared else None,

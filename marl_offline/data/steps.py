@@ -12,6 +12,8 @@ from marl_offline.data.dataset import Dataset, Ending
 from marl_offline.data.endings import ONGOING, closed_ends, piled_up
 from marl_offline.data.inference import Source
 from marl_offline.data.limits import allocate
+from marl_offline.data.precision import stored_dtype
+from marl_offline.data.slipped_flags import slipped_flag_notes
 from marl_offline.data.spaces import Array, Box
 from marl_offline.data.team import Team
 from marl_offline.errors import InputError
@@ -69,7 +71,7 @@ class _Layout:
             yield steps, np.asarray(source[first : steps[-1] + 1], into.dtype).reshape(-1, *own)
 
 
-def assemble(log: StepLog, origin: dict[str, Any]) -> Dataset:
+def assemble(log: StepLog, origin: dict[str, Any], clip_actions: bool = False) -> Dataset:
     """The log as a dataset. An episode is also ended where a successor is not the next row."""
     layout, notes = _Layout(closed_ends(log.ends, log.unflagged_limit)), list(log.notes)
     with np.errstate(over="ignore", invalid="ignore"):  # bad numbers are refused later, by place
@@ -81,7 +83,9 @@ def assemble(log: StepLog, origin: dict[str, Any]) -> Dataset:
             layout = _Layout(closed_ends(ends, log.unflagged_limit))
             notes += _settle_jumps(layout, jumps, log.unflagged_limit)
             arrays, _ = _place(log, layout)
-    after = log.finals | log.successors
+        after = log.finals | log.successors
+        if after.get("observations") is None:
+            notes += slipped_flag_notes(arrays["observations"], arrays["present"], layout.lengths)
     if after.get("observations") is not None and "state" in arrays and after.get("state") is None:
         arrays["present"][layout.final_rows] = False
         notes.append("Final observations were dropped, because the state after them is missing.")
@@ -93,6 +97,7 @@ def assemble(log: StepLog, origin: dict[str, Any]) -> Dataset:
         **arrays,
         origin=origin,
         notes=tuple(notes),
+        clip_actions=clip_actions,
         **_annotations(log, layout),
     )
 
@@ -110,14 +115,26 @@ def _annotations(log: StepLog, layout: _Layout) -> dict[str, Any]:
     }
 
 
+def _dtype(log: StepLog, name: str) -> str:
+    """Wide enough for the observations or the state, which `build_dataset` may narrow further."""
+    source = log.steps[name]
+    if name == "observations" and log.team.observation_dtype == "uint8":
+        given = (source, log.finals.get(name), log.successors.get(name))
+        if all(own is None or own.dtype == np.uint8 for own in given):
+            return "uint8"
+    if "present" in log.steps and not np.can_cast(source.dtype, np.float32):
+        return "float64"  # what fills absent agents must not decide
+    return stored_dtype(source)
+
+
 def _empty(log: StepLog, name: str, rows: int) -> Array:
     team = log.team
     if name == "state":
-        return allocate((rows, math.prod(log.steps[name].shape[1:])), np.float32)
+        return allocate((rows, math.prod(log.steps[name].shape[1:])), _dtype(log, name))
     if name == "legal":
         return allocate((rows, *team.action_slots().shape), bool)
     if name == "observations":
-        return allocate((rows, len(team), team.observation_width), team.observation_dtype)
+        return allocate((rows, len(team), team.observation_width), _dtype(log, name))
     if name == "actions":
         return allocate((rows, len(team), team.action_columns), np.float32)
     return allocate((rows, len(team)), np.float32 if name == "rewards" else bool)
@@ -155,7 +172,7 @@ def _jumps(
     differing = np.flatnonzero(following != successors[: len(following)]) // successors[0].size
     suspects = np.unique(differing)
     suspects = suspects[log.ends[steps[suspects]] == ONGOING]
-    ours, theirs = (side[suspects].astype(np.float32) for side in (following, successors))
+    ours, theirs = (side[suspects].astype(float) for side in (following, successors))
     apart = np.abs(ours - theirs) > SAME_VALUE * (1 + np.abs(ours) + np.abs(theirs))
     steps, present = steps[suspects], arrays["present"]
     both = present[layout.rows(steps)] & present[layout.rows(steps + 1)]

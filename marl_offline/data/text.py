@@ -1,11 +1,39 @@
 """Names that come from users' files."""
 
 import re
+import unicodedata
 
 
 def printable(text: str) -> str:
     """One line that cannot drive a terminal."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def visible(text: str) -> str:
+    """Without the characters that take no room, such as a zero-width space."""
+    if text.isascii():
+        return text
+    return "".join(c for c in text if unicodedata.category(c) != "Cf")
+
+
+def trimmed(text: str) -> str:
+    """Without spaces, tabs and invisible characters at its ends."""
+    text = unicodedata.normalize("NFC", text).strip()
+    if text.isprintable():
+        return text
+    return text.strip("".join(c for c in text if c.isspace() or not visible(c) or c < " "))
+
+
+def spellings(names: list[str]) -> list[str]:
+    """Each name, but one with a stray tab or the like inside becomes the name that it resembles."""
+    names = list(map(trimmed, names))
+    if all(map(str.isprintable, names)):
+        return names
+    keys = ["".join(visible(name).split()) for name in names]
+    usual: dict[str, str] = {}
+    for key, name in sorted(zip(keys, names, strict=True), key=lambda p: not p[1].isprintable()):
+        usual.setdefault(key, name)
+    return [n if n.isprintable() else usual[key] for key, n in zip(keys, names, strict=True)]
 
 
 def natural_order(name: str) -> tuple[list[str | int], str]:

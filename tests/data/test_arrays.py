@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 
 import marl_offline as mo
+from marl_offline.data.building import adopt_spaces
 
 STEPS = np.arange(6)
+TWO = {"discrete": 2}
 BASE = {
     "observations": np.arange(24.0).reshape(6, 2, 2),
     "actions": np.ones((6, 2)),
@@ -100,7 +102,7 @@ def test_episode_labels_without_flags_are_time_outs():
         ({"rewards": np.ones((5, 2))}, "'rewards' should have"),
         ({"observations": np.ones((7, 2, 2))}, "6, or 9"),
         ({"observations": [[1], [1, 2]]}, "differ in length"),
-        ({"observations": np.full((6, 2, 2), np.nan)}, "nan at episode 0, step 0, agent agent_0"),
+        ({"observations": np.full((6, 2, 2), np.nan)}, "Every value of 'observations' is missing"),
         ({"lengths": [2, 2]}, "add up to 6"),
         ({"episode": [0, 0, 1, 1, 0, 0]}, "together"),
         ({"legal": np.ones((6, 2, 2))}, "'legal' has 2 flags"),
@@ -131,3 +133,29 @@ def test_an_npz_that_declares_an_absurd_size(tmp_path):
         np.lib.format.write_array_header_1_0(f, header)
     with pytest.raises(mo.InputError, match="declares"):
         mo.load_dataset(tmp_path / "log.npz", mapping={"agents": 1})
+
+
+def test_actions_beyond_their_bounds_are_clipped_on_request(tmp_path):
+    actions, space = np.linspace(-2, 2, 12).reshape(6, 2), {"low": -1, "high": 1}
+    with pytest.raises(mo.InputError, match="set clip_actions"):
+        load(actions=actions, action_space=space)
+    data = load(actions=actions, action_space=space, clip_actions=True)
+    np.testing.assert_allclose(data.actions[data.is_step, :, 0], actions.clip(-1, 1), 1e-6)
+    assert data.notes == ("6 actions were beyond their bounds, and are clipped to them.",)
+    wider = load(actions=actions, action_space={"low": -2, "high": 2})
+    assert adopt_spaces(wider, data.team, clip_actions=True).identity == data.identity
+
+
+@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize(("shift", "said"), [(0, None), (1, "late"), (-1, "early")])
+@pytest.mark.parametrize("kind", ["walk", "clock"])
+def test_flags_that_are_one_row_off_are_named(seed, shift, said, kind):
+    rng = np.random.default_rng(seed)
+    seen = rng.normal(size=(12, 20, 4))
+    if kind == "walk":
+        seen = 0.05 * seen.cumsum(1) + rng.normal(size=(12, 1, 4))
+    else:
+        seen[..., 0] = np.arange(20)
+    flags = np.roll(np.arange(240) % 20 == 19, shift)
+    data = mo.from_arrays(seen.reshape(240, 4), 0 * flags, truncated=flags, action_space=TWO)
+    assert [f"one row {said}" in note for note in data.notes] == [True] * bool(said)

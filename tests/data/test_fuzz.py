@@ -37,8 +37,9 @@ def outcomes(path, trials, **options):
     return found
 
 
-def test_our_own_format_never_gives_other_numbers(tmp_path):
-    path = shutil.copytree(Path(__file__).parents[1] / "fixtures/dataset_v1", tmp_path / "data")
+@pytest.mark.parametrize("name", ["dataset_v1", "dataset_v2"])
+def test_our_own_format_never_gives_other_numbers(tmp_path, name):
+    path = shutil.copytree(Path(__file__).parents[1] / "fixtures" / name, tmp_path / "data")
     assert outcomes(path, 150) == {None, mo.load_dataset(path).fingerprint}
 
 

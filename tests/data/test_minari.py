@@ -122,3 +122,14 @@ def test_a_team_is_refused(make_data, tmp_path):
     with pytest.raises(mo.InputError, match="2 agents"):
         mo.convert(make_data(), tmp_path / "out", format="minari")
     assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(("offset", "dtype"), [(0.1, "float32"), (1.7e9, "float64")])
+def test_unclipped_actions_and_float64_observations(offset, dtype):
+    seen, actions = offset + np.arange(3.0)[:, None], np.array([[0.5], [-3]], np.float32)
+    data = create("hdf5", spaces.Box(0, 2e9, (1,), float), spaces.Box(-1, 1), seen, actions)
+    np.testing.assert_array_equal(data.observations[:3, 0], seen.astype(dtype), strict=True)
+    assert data.actions[:2].ravel().tolist() == [0.5, -1]
+    assert data.notes == ("11 actions were beyond their bounds, and are clipped to them.",)
+    with pytest.raises(mo.InputError, match=r"holds -3 .* set clip_actions"):
+        mo.load_dataset("made-v0", clip_actions=False)

@@ -161,3 +161,48 @@ def test_building_refuses_shapes_that_disagree(make_data):
     data = make_data()
     with pytest.raises(mo.InputError, match="'observations' has shape"):
         build_dataset(data.team, **data.arrays() | {"observations": data.observations[1:]})
+
+
+def test_format_version_2_keeps_opening():
+    data = mo.load_dataset(Path(__file__).parents[1] / "fixtures/dataset_v2")
+    assert data.check() == ["Logged by two depots."]
+    assert (data.observations[:3, 0, 0] - 1.7e9).tolist() == [0, 0, 2]
+    assert [data.origin["site_names"][site] for site in data.sites] == ["east", "west"]
+    assert data.times.tolist() == [[5, 6], [7, 7]]
+    assert (data.sentinels, data.filled) == ((-999,), {"clock": 1})
+    assert data.origin["aliases"] == {"e1": "agent_0", "w1": "agent_0"}
+    assert data.identity.startswith("47e55a79179e087a")
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda header: header["team"]["agents"][0].update(name="green"),
+        lambda header: header["team"]["agents"][0]["action"].update(start=1),
+        lambda header: header.update(sentinels=[0]),
+        lambda header: header.update(version=1),
+        lambda header: header["origin"].pop("sha256"),
+        lambda header: header.pop("header_sha256"),
+    ],
+)
+def test_an_edited_header_is_refused(saved, change):
+    edit_header(saved, lambda header: None)
+    mo.load_dataset(saved)  # its spacing does not matter
+    edit_header(saved, change)
+    with pytest.raises(mo.InputError, match=r"dataset\.json does not match"):
+        mo.load_dataset(saved)
+
+
+def test_identity_covers_meaning_but_no_file_name(make_data, saved):
+    data = make_data()
+    others = [
+        make_data(agents=("red", "green")),
+        make_data(action_space={"discrete": 5}),
+        make_data(missing=[]),
+        make_data(missing=[-999]),
+        *(data.changed(origin={key: {"red": "x"}}) for key in ("columns", "choices", "aliases")),
+    ]
+    assert {other.fingerprint for other in others} == {data.fingerprint}
+    assert len({other.identity for other in (data, *others)}) == len(others) + 1
+    assert mo.load_dataset(saved).identity == data.identity
+    assert data.changed(origin={"file": "a.csv"}, notes=("odd",)).identity == data.identity

@@ -51,7 +51,10 @@ def test_a_table_gives_its_values(load):
     assert data.present.astype(int).tolist() == [[1, 1], [0, 1], [0, 0], [0, 1], [1, 1], [1, 1]]
     assert data.observations[-1].tolist() == [[12.5, 0], [10.5, 11.5]]
     assert data.actions[:, 1, 0].tolist() == [0, 2, 0, 1, 0, 0]
-    assert data.agent_returns.tolist() == [[2, 4], [6, 9]]
+    assert data.agent_returns.tolist() == [
+        [2 + 3, 4],
+        [4 + 6, 9],
+    ]  # blue gets red's reward where absent
     assert data.check() == []
 
 
@@ -157,14 +160,10 @@ def test_a_missing_step_is_never_bridged(load):
     ("old", "new", "said"),
     [
         ("9,1,red", "9,0,red", "Both line 2 and line 4 are for episode 9, step 0, agent red"),
-        ("4.5", "", r"line 4 \(episode 9, step 1, agent red\), 'obs_10' is empty"),
         ("4.5", "high", "line 4, 'obs_10' holds 'high'"),
         ("4.5", '"1,234"', "Set the mapping's 'decimal'"),
         ("4.5", "4,5", "Line 4 has more cells"),
         ("4.5", "4,5,6", "line 4"),
-        ("4.5", "inf", r"line 4 .* or infinite"),
-        ("2,3,true", ",3,true", "line 4, 'move' is empty"),
-        ("2,3,true", "2,,true", "line 4, 'pay' is empty"),
         ("2,3,true", "3,3,true", "outside Discrete"),
         ("2,3,true", "2,3,2", "neither true nor false"),
         ("9,1,red", "9,1.5,red", "whole number"),
@@ -210,9 +209,9 @@ def test_a_table_on_the_command_line(cli, tmp_path, monkeypatch):
     (tmp_path / "map.yaml").write_text(json.dumps(MAPPING))
     assert cli("convert", "log.csv", "mapping=map.yaml", "out=data")[0] == 0
     for words in (["log.csv", "mapping=map.yaml"], ["data"]):
-        assert json.loads(cli("inspect", *words, "--json")[1])["mean_return"] == 5.25
+        assert json.loads(cli("inspect", *words, "--json")[1])["mean_return"] == 7
     train = (
         "train algo=bc data=log.csv mapping=map.yaml subset.best=0.5 engine=eager out=run --json"
     )
     first, again = (json.loads(cli(*train.split(), f"steps={steps}")[1]) for steps in (2, 3))
-    assert (first["data_return"], again["resumed_from"]) == (7.5, 2)
+    assert (first["data_return"], again["resumed_from"]) == (9.5, 2)

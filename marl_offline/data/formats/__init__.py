@@ -1,6 +1,8 @@
 """Dataset files, recognised by their content."""
 
 import os
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -25,14 +27,21 @@ from marl_offline.data.formats import (
     pymarl,
     vault,
 )
-from marl_offline.data.logs.mapping import LogMapping, read_mapping
-from marl_offline.data.logs.table import from_table
+from marl_offline.data.formats.log_files import (
+    files_within,
+    is_companion,
+    is_named_as_table,
+    matches,
+)
+from marl_offline.data.formats.own_logs import OwnLog, read_logs
+from marl_offline.data.logs.arrays import Reading
+from marl_offline.data.logs.mapping import read_mapping
 from marl_offline.data.merging import merge_datasets
 from marl_offline.data.subsets import Subset, take_subset
-from marl_offline.data.text import listed
+from marl_offline.data.text import listed, printable
 from marl_offline.errors import InputError
 from marl_offline.files import expanded
-from marl_offline.settings import Count, Settings, merge
+from marl_offline.settings import merge
 
 # d3rlpy 1.0 files also have D4RL's keys, so they are tried first.
 SELF_DESCRIBING = (native, pymarl, d3rlpy, d4rl, minari, omiga, omar, vault)
@@ -41,43 +50,75 @@ FORMATS = (*SELF_DESCRIBING, *MAPPED)
 MAX_DEPTH = 8  # of folders around a dataset
 
 
-class LoadOptions(Settings):
-    time_limit: Count | None = None
-    """The task's step limit, for data that cannot say which episodes are time-outs."""
+class LoadOptions(Reading):
     mapping: Path | dict[str, Any] | None = None
-    """For a table or `.npz` file: a YAML file that names its columns, or those settings."""
+    """For tables or an `.npz` file: a YAML file that names the columns, or those settings."""
     subset: Subset = Field(default_factory=Subset)
     """Which episodes to keep: by return, at random, or one side of a split."""
 
 
 def load_dataset(source: Any, **options: Any) -> Dataset:
-    """Open a path, a public dataset's name, a DataFrame or a `Dataset`. A list is merged."""
+    """Open a path or pattern, a public dataset's name, a DataFrame or a `Dataset`.
+
+    A list is merged, and all the tables in it are one log.
+    """
     parsed = LoadOptions.parse(merge(options))
-    sources = source if isinstance(source, list | tuple) else [source]
+    mapping = None if parsed.mapping is None else read_mapping(parsed.mapping)
+    with ExitStack() as scratch:
+        found = [_open(one, parsed, scratch) for one in _sources(source)]
+        logs = [one for one in found if isinstance(one, OwnLog)]
+        if mapping and not logs and not any("mapping" in part.origin for part in found):
+            raise InputError(
+                "mapping is for tables and .npz files, and this data describes itself."
+            )
+        read = iter(read_logs(logs, mapping, parsed))
+        parts = [next(read) if isinstance(one, OwnLog) else one for one in found]
+    return take_subset(merge_datasets([part for part in parts if part]), parsed.subset)
+
+
+def _sources(source: Any) -> list[Any]:
+    """The items of a list, with patterns replaced by their matches."""
+    sources = []
+    for one in source if isinstance(source, list | tuple) else [source]:
+        name = os.fspath(one) if isinstance(one, str | os.PathLike) else ""
+        if set(name).isdisjoint("*?[") or expanded(name).exists():
+            sources.append(one)
+        elif paths := matches(name):
+            sources += paths
+        else:
+            raise InputError(printable(f"{name}: There is no dataset that fits this pattern."))
+    if len(sources) > 1:
+        named = (str, os.PathLike)
+        sources = [s for s in sources if not (isinstance(s, named) and is_companion(expanded(s)))]
     if not sources:
         raise InputError("The list of datasets is empty.")
-    mapping = None if parsed.mapping is None else read_mapping(parsed.mapping)
-    parts = [_load(one, parsed.time_limit, mapping) for one in sources]
-    if mapping and not any("mapping" in part.origin for part in parts):
-        raise InputError("mapping is for tables and .npz files, and this data describes itself.")
-    return take_subset(merge_datasets(parts), parsed.subset)
+    return sources
 
 
-def _load(source: Any, time_limit: int | None, mapping: LogMapping | None) -> Dataset:
+def _open(source: Any, options: LoadOptions, scratch: ExitStack) -> Any:
+    """The dataset, or an `OwnLog` that a mapping has yet to explain."""
     if isinstance(source, Dataset):
-        return apply_time_limit(source, time_limit)
+        return apply_time_limit(source, options.time_limit)
     if hasattr(source, "columns") and hasattr(source, "iloc"):
-        return from_table(source, _required(mapping, "DataFrame"), time_limit=time_limit)
+        return OwnLog("DataFrame", frame=source)
     if not isinstance(source, str | os.PathLike):
         raise InputError(f"Expected the path or name of a dataset, but got {source!r:.80}.")
     with reading(source):
         path = _locate(str(source))
-        archive = _archive(path)
-        if archive is None:
-            return _read(path, time_limit, mapping)
-        with TemporaryDirectory(prefix="marl-offline-", ignore_cleanup_errors=True) as scratch:
-            unpack(archive, Path(scratch))
-            return _read(_member(Path(scratch), path.relative_to(archive)), time_limit, mapping)
+        if archive := _archive(path):
+            folder = TemporaryDirectory(prefix="marl-offline-", ignore_cleanup_errors=True)
+            inside = Path(scratch.enter_context(folder), "unpacked")
+            inside.mkdir()
+            unpack(archive, inside)
+            path, beside = _member(inside, path.relative_to(archive)), archive
+        else:
+            beside = path
+        path = _innermost(path)
+        if layout := _layout(path):
+            unclipped = layout is minari and options.clip_actions is False
+            read = partial(minari.read, clip_actions=False) if unclipped else layout.read
+            return apply_time_limit(read(path, options.time_limit), options.time_limit)
+        return OwnLog(str(source), path, beside, _own_files(path))
 
 
 def _locate(name: str) -> Path:
@@ -105,18 +146,32 @@ def _member(folder: Path, inner: Path) -> Path:
     return folder / inner
 
 
-def _read(path: Path, time_limit: int | None, mapping: LogMapping | None) -> Dataset:
+def _layout(path: Path) -> Any:
+    return next((layout for layout in SELF_DESCRIBING if layout.recognises(path)), None)
+
+
+def _innermost(path: Path) -> Path:
+    """Past the folders that hold nothing but the next."""
     for _ in range(MAX_DEPTH):
-        for layout in SELF_DESCRIBING:
-            if layout.recognises(path):
-                return apply_time_limit(layout.read(path, time_limit), time_limit)
-        if not path.is_dir():
+        if not path.is_dir() or _layout(path):
+            break
+        if len(_entries(path)) > 1 and not minari.recognises(path / "data"):
             break
         path = _only_entry(path)
-    for layout in MAPPED:
-        if path.is_file() and layout.recognises(path):
-            data = layout.read(path, time_limit, _required(mapping, f"{layout.NAME} file"))
-            return apply_time_limit(data, time_limit)
+    return path
+
+
+def _own_files(path: Path) -> list[Path]:
+    """The file of a user's log, or those of a folder that has tables."""
+    if path.is_dir():
+        files = files_within(path)
+        if len(files) == 1 or any(is_named_as_table(f) or parquet.recognises(f) for f in files):
+            return files
+        _only_entry(path)
+    elif path.is_file() and any(layout.recognises(path) for layout in MAPPED):
+        return [path]
+    elif path.is_file() and is_named_as_table(path) and not path.stat().st_size:
+        return [path]  # a day without rows
     known = ", ".join(layout.NAME for layout in FORMATS)
     raise InputError(f"It is empty, cut short, or not in a known dataset format ({known}).")
 
@@ -135,12 +190,3 @@ def _only_entry(folder: Path) -> Path:
     if len(names) > 1:
         raise InputError(f"It is not one dataset. Add one of these to the path: {listed(names)}.")
     return folder / names[0]
-
-
-def _required(mapping: LogMapping | None, what: str) -> LogMapping:
-    if mapping is None:
-        raise InputError(
-            f"The data does not describe itself. To read it as a {what}, pass mapping=FILE.yaml, "
-            "which names its columns and declares its action space."
-        )
-    return mapping

@@ -36,7 +36,8 @@ def recognises(path: Path) -> bool:
     return (path / MAIN_FILE).is_file() or any(path.glob("0/part-0.*"))
 
 
-def read(path: Path, time_limit: int | None) -> Dataset:
+def read(path: Path, time_limit: int | None, clip_actions: bool = True) -> Dataset:
+    """Minari logs actions as they were given, before the environment clipped them."""
     folder, main = (path.parent, path) if path.is_file() else (path, path / MAIN_FILE)
     metadata = _metadata(folder, main)
     space, keys, mask_keys = _observed(json.loads(metadata["observation_space"]))
@@ -77,7 +78,12 @@ def read(path: Path, time_limit: int | None) -> Dataset:
     if metadata.get("env_spec"):  # only its name: nothing that a file mentions is imported
         origin["env_id"] = json.loads(metadata["env_spec"])["id"]
     return build_dataset(
-        team, lengths=np.array(lengths), endings=np.array(endings), **rows, origin=origin
+        team,
+        lengths=np.array(lengths),
+        endings=np.array(endings),
+        **rows,
+        origin=origin,
+        clip_actions=clip_actions,
     )
 
 

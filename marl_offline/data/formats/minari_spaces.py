@@ -15,7 +15,8 @@ Keys = tuple[str | int, ...]  # the way to a part of a value; numbers index tupl
 def observation_space(spec: Spec) -> Space:
     """Dict parts are sorted by name, as an environment's are."""
     if spec["type"] == "Box":
-        dtype: Any = "uint8" if spec["dtype"] == "uint8" else "float32"
+        real = "float32" if np.can_cast(spec["dtype"], np.float32) else "float64"
+        dtype: Any = "uint8" if spec["dtype"] == "uint8" else real
         return Box(shape=tuple(spec["shape"]), dtype=dtype)
     if spec["type"] == "MultiBinary":
         return Box(shape=tuple(np.ravel(spec["n"]).tolist()))

@@ -6,7 +6,7 @@ from zipfile import ZipFile, is_zipfile
 from marl_offline.data.dataset import Dataset
 from marl_offline.data.formats import omar
 from marl_offline.data.formats.npy import read_member
-from marl_offline.data.logs.arrays import ARRAY_FIELDS, arrays_dataset
+from marl_offline.data.logs.arrays import ARRAY_FIELDS, Reading, arrays_dataset
 from marl_offline.data.logs.mapping import LogMapping
 from marl_offline.errors import InputError
 
@@ -21,13 +21,13 @@ def recognises(path: Path) -> bool:
     return omar.MARK not in names and all(n.endswith(".npy") and "/" not in n for n in names)
 
 
-def read(path: Path, time_limit: int | None, mapping: LogMapping) -> Dataset:
+def read(path: Path, options: Reading, mapping: LogMapping, notes: list[str]) -> Dataset:
     with ZipFile(path) as archive:
         names = [name.removesuffix(".npy") for name in archive.namelist()]
-        found, notes = mapping.resolve(ARRAY_FIELDS, names, "array")
+        found, unused = mapping.resolve(ARRAY_FIELDS, names, "array")
         for field, indices in found.items():
             if len(indices) > 1:
                 raise InputError(f"'{field}' should name one array, but matches {len(indices)}.")
         arrays = {field: read_member(archive, names[index]) for field, (index,) in found.items()}
     origin = mapping.origin(NAME) | {"file": path.name}
-    return arrays_dataset(arrays, mapping, time_limit, origin, notes)
+    return arrays_dataset(arrays, mapping, options, origin, notes + unused)

@@ -11,7 +11,9 @@ from marl_offline.data.endings import ONGOING, apply_time_limit, as_flags, close
 from marl_offline.data.inference import observation_box, side_by_side
 from marl_offline.data.limits import check_agents
 from marl_offline.data.logs.boundaries import log_ends
+from marl_offline.data.logs.filling import Filler
 from marl_offline.data.logs.mapping import LogMapping, read_mapping
+from marl_offline.data.logs.rewards import LoggedRewards, true_rewards
 from marl_offline.data.logs.teams import counted_from_zero, declared_team, slot_masks
 from marl_offline.data.spaces import Array
 from marl_offline.data.steps import StepLog, assemble
@@ -24,12 +26,11 @@ VECTOR_FIELDS = ("observations", "actions", "legal", "next_observations")
 ARRAY_FIELDS = (*VECTOR_FIELDS, "rewards", *FLAG_FIELDS, *TEAM_FIELDS)
 
 
-class _Limit(Settings):
+class Reading(Settings):
     time_limit: Count | None = None
-
-
-def checked_limit(time_limit: Any) -> int | None:
-    return _Limit.parse({"time_limit": time_limit}).time_limit
+    """The task's step limit, for data that cannot say which episodes are time-outs."""
+    clip_actions: bool | None = None
+    """Move continuous actions that are beyond their bounds onto them. By default only Minari's."""
 
 
 def from_arrays(
@@ -38,6 +39,7 @@ def from_arrays(
     rewards: Any = None,
     *,
     time_limit: int | None = None,
+    clip_actions: bool = False,
     **more: Any,
 ) -> Dataset:
     """A dataset from `[step, agent, ...]` arrays, or dicts of `[step, ...]` arrays by agent.
@@ -49,23 +51,25 @@ def from_arrays(
     given = {"observations": observations, "actions": actions, "rewards": rewards} | more
     arrays = {name: given[name] for name in ARRAY_FIELDS if given.get(name) is not None}
     mapping = read_mapping({key: more[key] for key in more.keys() - set(ARRAY_FIELDS)})
-    time_limit = checked_limit(time_limit)
-    data = arrays_dataset(arrays, mapping, time_limit, {"format": "arrays"}, [])
-    return apply_time_limit(data, time_limit)
+    options = Reading.parse({"time_limit": time_limit, "clip_actions": clip_actions})
+    return arrays_dataset(arrays, mapping, options, {"format": "arrays"}, [])
 
 
 def arrays_dataset(
     given: dict[str, Any],
     mapping: LogMapping,
-    time_limit: int | None,
+    options: Reading,
     origin: dict[str, Any],
     notes: list[str],
 ) -> Dataset:
     given = {name: _numbers(values, name) for name, values in given.items()}
     names, count = _agents(given, mapping)
-    spaces = [mapping.action_space, *(mapping.action_spaces or {}).values()]
-    if mapping.period or mapping.episode_steps or any(own and own.choices for own in spaces):
-        raise InputError("period, episode_steps and choices are for tables, and not for arrays.")
+    timed = mapping.period or mapping.episode_steps or mapping.longest_closure is not None
+    if timed or mapping.site or mapping.has_choices:
+        raise InputError(
+            "period, episode_steps, longest_closure, site and choices are for tables, and not for "
+            "arrays."
+        )
     own = {
         name: _by_agent(values, name, names, count)
         for name, values in given.items()
@@ -75,8 +79,6 @@ def arrays_dataset(
     columns = [math.prod(done.shape[1:]) for done in own["actions"]]
     team = declared_team(names, boxes, columns, mapping)
     arrays = {name: side_by_side(parts) for name, parts in own.items() if name != "legal"}
-    if "legal" in own:
-        arrays["legal"] = slot_masks(team, own["legal"])
     steps = len(arrays["actions"])
     for name in arrays.keys() - VECTOR_FIELDS:
         if arrays[name].shape[::2] != (steps, 1):
@@ -85,30 +87,75 @@ def arrays_dataset(
     present = flags.get("present", np.ones((steps, count), bool))
     last = _last_steps(given, steps)
     ends, end_notes = log_ends(flags.get("terminated"), flags.get("truncated"), present, last)
+    time_limit = options.time_limit
+    if last is None and not (time_limit or {"terminated", "truncated"} & flags.keys()):
+        raise InputError(
+            "Nothing says where episodes end. Give terminated, truncated, episode, lengths or "
+            "time_limit."
+        )
+    own_columns = np.arange(team.action_columns) < np.array(columns)[:, None]
+    acted = present & ~(mapping.is_missing(arrays["actions"], actions=True) & own_columns).any(2)
+    if lost := int((present & ~acted).sum()):
+        if not acted.any():
+            raise InputError("Every value of 'actions' is missing.")
+        end_notes.append(f"{lost:,} actions are missing, so their agents are taken as absent.")
+    states = {name: given[name].copy() for name in ("state", "next_state") if name in given}
     log = StepLog(
         team,
         ends,
         {
             "observations": arrays["observations"],
             "actions": counted_from_zero(team, arrays["actions"]),
-            "rewards": arrays.get("rewards"),
             "terminals": flags.get("terminated"),
-            "present": present,
-            "legal": arrays.get("legal"),
-            "state": given.get("state"),
+            "present": acted,
+            "state": states.get("state"),
         },
-        {"observations": arrays.get("next_observations"), "state": given.get("next_state")},
+        {"observations": arrays.get("next_observations"), "state": states.get("next_state")},
         unflagged_limit=time_limit if last is None and "truncated" not in flags else None,
         notes=(*notes, *end_notes),
     )
-    if last is None and not (time_limit or {"terminated", "truncated"} & flags.keys()):
-        raise InputError(
-            "Nothing says where episodes end. Give terminated, truncated, episode, lengths or "
-            "time_limit."
-        )
+    filler, ends = Filler(mapping), closed_ends(ends, log.unflagged_limit)
+    _fill(log, own.get("legal"), ends != ONGOING, filler)
+    if "rewards" in arrays:
+        one = isinstance(given["rewards"], np.ndarray) and given["rewards"].size == steps
+        shared = mapping.shared_rewards or (one and count > 1)
+        values, watched = arrays["rewards"][..., 0], present & ~acted
+        logged = LoggedRewards("rewards", values, acted, watched, flags.get("terminated"), shared)
+        log.steps["rewards"] = true_rewards(logged, ends, filler)
+    filler.annotate(log)
     if len(arrays["observations"]) != steps:
         _separate_finals(log)
-    return assemble(log, origin)
+    return apply_time_limit(assemble(log, origin, bool(options.clip_actions)), time_limit)
+
+
+def _fill(log: StepLog, masks: list[Array] | None, last: Array, filler: Filler) -> None:
+    """Fill what is missing from the observations, the state and the masks."""
+    acted, episodes = log.steps["present"], np.cumsum(last) - last
+    holes, agents = {}, log.team.agents
+    steps = _steps_of("observations", log.steps["observations"], last)
+    names = [["observations"] * agent.observation.width for agent in agents]
+    values = log.steps["observations"]
+    holes["observations"] = filler.carry(values, acted[steps], names, episodes[steps], steps)
+    if (state := log.steps["state"]) is not None:
+        steps, values = _steps_of("state", state, last), state.reshape(len(state), 1, -1)
+        anyone, names = acted.any(1, keepdims=True), [["state"] * values.shape[2]]
+        holes["state"] = filler.carry(values, anyone[steps], names, episodes[steps], steps)
+    filler.successors(log, holes, last)
+    if masks:
+        steps = _steps_of("legal", masks[0], last)
+        acting = acted[steps] & (np.diff(steps, prepend=-1) > 0)[:, None]
+        log.steps["legal"] = slot_masks(log.team, masks, acted[steps], acting, steps, filler)
+
+
+def _steps_of(name: str, values: Array, last: Array) -> Array:
+    """The step of each row, where an episode's final row counts for its last step."""
+    steps = np.arange(len(last))
+    if len(values) not in (len(last), len(last) + last.sum()):
+        raise InputError(
+            f"'{name}' has {len(values)} rows, but should have {len(last)}, or "
+            f"{len(last) + last.sum()} with each episode's final observation."
+        )
+    return steps if len(values) == len(last) else np.repeat(steps, 1 + last)
 
 
 def _numbers(values: Any, name: str) -> Any:
@@ -176,11 +223,6 @@ def _separate_finals(log: StepLog) -> None:
     log.ends, log.successors = closed_ends(log.ends, log.unflagged_limit), {}
     last = np.flatnonzero(log.ends != ONGOING)
     final_rows = last + 1 + np.arange(len(last))
-    if len(log.steps["observations"]) != final_rows[-1] + 1:
-        raise InputError(
-            f"'observations' has {len(log.steps['observations'])} rows, but should have "
-            f"{len(log.ends)}, or {final_rows[-1] + 1} with each episode's final observation."
-        )
     for name in ("observations", "legal", "state"):
-        if (values := log.steps[name]) is not None and len(values) == final_rows[-1] + 1:
+        if (values := log.steps.get(name)) is not None and len(values) == final_rows[-1] + 1:
             log.finals[name], log.steps[name] = values[final_rows], np.delete(values, final_rows, 0)

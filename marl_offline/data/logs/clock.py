@@ -1,32 +1,48 @@
 """The step of each row of a table, from step numbers or from times."""
 
 import re
+from datetime import date
 
 import numpy as np
 
 from marl_offline.data.logs.cells import Cells
 from marl_offline.data.spaces import Array
+from marl_offline.data.text import trimmed
 
 MAX_STEP = 2**53  # larger whole numbers are not exact as floats
 TIME = re.compile(r"\d[-/.]\d+[-/.]\d|\d:\d\d")
 SET_PERIOD = "set the mapping's 'period' to the time between steps"
 
 
-def step_numbers(cells: Cells, episodes: Array) -> tuple[Array, Array]:
-    """Whole numbers, of which only the differences within an episode matter, and the times."""
-    period, column = cells.mapping.period, cells.column("step")
-    cells.refuse(column.isna().to_numpy(), "step", "is empty")
-    timed = column.dtype.kind in "mM" or bool(
-        cells.mapping.time_format or TIME.search(str(column.iloc[0]))
-    )
-    if timed and not period:
+def logged_times(cells: Cells) -> Array:
+    """Each row's step as it was logged, with timestamps as seconds since 1970."""
+    cells.refuse(cells.column("step").isna().to_numpy(), "step", "is empty")
+    if not _holds_times(cells):
+        return cells.numbers("step")[:, 0]
+    if not cells.mapping.period:
         cells.refuse(np.ones(1, bool), "step", f"holds a time, so {SET_PERIOD}, in seconds")
-    values = _seconds(cells) if timed else cells.numbers("step")[:, 0]
-    steps = _counted(values / period, episodes) if period else values
+    return _seconds(cells)
+
+
+def counts_seconds(cells: Cells) -> bool:
+    """Whether the times can be read on a calendar. Numbers with so long a period are Unix times."""
+    return _holds_times(cells) or (cells.mapping.period or 0) >= 60
+
+
+def _holds_times(cells: Cells) -> bool:
+    column = cells.column("step")
+    written = cells.mapping.time_format or TIME.search(str(column.iloc[0]))
+    return column.dtype.kind in "mM" or bool(written)
+
+
+def step_numbers(cells: Cells, times: Array, episodes: Array) -> Array:
+    """Whole numbers, of which only the differences within an episode matter."""
+    period = cells.mapping.period
+    steps = _counted(times / period, episodes) if period else times
     whole = (np.abs(steps) < MAX_STEP) & (steps == np.floor(steps))
     hint = "" if period else f". If it holds times, {SET_PERIOD}"
     cells.refuse(~whole, "step", f"should be a whole number{hint}")
-    return steps, values
+    return steps
 
 
 def _counted(periods: Array, episodes: Array) -> Array:
@@ -40,18 +56,21 @@ def _counted(periods: Array, episodes: Array) -> Array:
 
 
 def _seconds(cells: Cells) -> Array:
-    column, form = cells.column("step"), cells.mapping.time_format
-    if column.dtype.kind not in "mM":
-        text = column.astype(str).str.strip()
-        text = text if form else text.str.replace(",", ".")  # before a fraction of a second
-        column = cells.pandas.to_datetime(text, format=form or "ISO8601", utc=True, errors="coerce")
+    pandas, form = cells.pandas, cells.mapping.time_format
+    codes, times = pandas.factorize(cells.column("step"))
+    if times.dtype.kind not in "mM":
+        if form:  # a Parquet file among CSV files has times already
+            text = [time if isinstance(time, date) else trimmed(str(time)) for time in times]
+        else:
+            text = [trimmed(str(time)).replace(",", ".") for time in times]  # before a fraction
+        times = pandas.to_datetime(text, format=form or "ISO8601", utc=True, errors="coerce")
         problem = (
             f"does not fit the time_format '{form}'"
             if form
             else "is no time like 2026-03-20 14:05:00. Set the mapping's 'time_format', such as "
             "'%d.%m.%Y %H:%M'"
         )
-        cells.refuse(column.isna().to_numpy(), "step", problem)
-    if column.dtype.kind == "M":
-        column = cells.pandas.to_datetime(column, utc=True) - cells.pandas.Timestamp(0, tz="UTC")
-    return column.dt.total_seconds().to_numpy(float)
+        cells.refuse(times.isna()[codes], "step", problem)
+    if times.dtype.kind == "M":
+        times = pandas.to_datetime(times, utc=True) - pandas.Timestamp(0, unit="s", tz="UTC")
+    return times.total_seconds().to_numpy(float)[codes]

@@ -1,100 +1,97 @@
 """Where each row of a table belongs: a slot for its episode and step, and an agent."""
 
-import re
-import unicodedata
-
 import numpy as np
 
-from marl_offline.data.limits import allocate, check_agents
+from marl_offline.data.limits import allocate
 from marl_offline.data.logs.cells import Cells
-from marl_offline.data.logs.clock import step_numbers
+from marl_offline.data.logs.clock import counts_seconds, step_numbers
+from marl_offline.data.logs.closures import steps_lost
+from marl_offline.data.logs.repeats import distinct_rows
+from marl_offline.data.logs.rosters import find_roster
 from marl_offline.data.spaces import Array
-from marl_offline.errors import InputError, unknown
+from marl_offline.errors import InputError
 
 
 class Grid:
-    def __init__(self, cells: Cells) -> None:
-        self.cells = cells
-        episodes, self.episode_labels = cells.labels("episode")
-        steps, times = step_numbers(cells, episodes)
-        self.agents, self.names, self.labels = _agents(cells)
+    """Slots are in order. `last`, `gaps` and `closures` tell what comes after each of them."""
 
-        order = np.lexsort((self.agents, steps, episodes))
-        new = np.append(True, (np.diff(episodes[order]) != 0) | (np.diff(steps[order]) != 0))
-        self.slots = np.empty(len(order), int)
-        self.slots[order] = np.cumsum(new) - 1
-        self.episodes, self.steps = episodes[order[new]], steps[order[new]].astype(int)
-        self.times = times[order[new]]
-        sites, names = cells.labels("site") if "site" in cells else (episodes, self.episode_labels)
-        self.sites, self.site_names = sites[order[new]], list(map(str, names))
-        self.step_labels = (
-            cells.column("step").array[order[new]] if cells.mapping.period else self.steps
-        )
+    def __init__(self, cells: Cells) -> None:
+        self.cells, keys = cells, distinct_rows(cells)
+        self.keys, steps = keys, step_numbers(cells, keys.times, keys.episodes)
+        own = cells.labels("site") if "site" in cells else (keys.episodes, keys.episode_labels)
+        self.roster = find_roster(cells, keys.agents, keys.agent_labels, own[0])
+        self.agents, self.site_names = self.roster.agents, list(map(str, own[1]))
+
+        order = np.lexsort((self.agents, steps, keys.episodes))
+        new = np.append(True, (np.diff(keys.episodes[order]) != 0) | (np.diff(steps[order]) != 0))
         if (repeated := ~new[1:] & (np.diff(self.agents[order]) == 0)).any():
-            one, other = order[repeated.argmax() :][:2]
-            unset = [
-                f" The mapping's '{f}' is not set." for f in ("episode", "agent") if f not in cells
-            ]
-            if cells.mapping.period:
-                unset.append(" Rows that follow within half a 'period' are one step.")
-            raise InputError(
-                f"Both {cells.place(one)} and {cells.place(other)} are for "
-                f"{self.locate_row(one)}.{''.join(unset)}"
-            )
-        self.last = np.append(np.diff(self.episodes) != 0, True)
-        self.first = np.roll(self.last, 1)
-        # Steps may be counted in any fixed stride, such as frames.
-        strides = np.where(self.last, 0, np.diff(self.steps, append=0))
-        self.gaps = strides > np.gcd.reduce(strides)
-        counts = np.bincount(self.agents, minlength=len(self.labels))
+            self._refuse_both(*order[repeated.argmax() :][:2])
+        rows = order[new]
+        last = np.append(np.diff(keys.episodes[rows]) != 0, True)
+        strides = np.where(last, 0, np.diff(steps[rows].astype(int), append=0))
+        step, missing, lost = self._pauses(keys.times[rows], own[0][rows], strides)
+
+        # An episode of a fixed length keeps a slot for a single lost step.
+        held = (lost == 1) & ((cells.mapping.episode_steps or 0) > 1)
+        logged = np.repeat(np.arange(len(rows)), 1 + held)
+        self.lost = np.append(False, np.diff(logged) == 0)
+        self.rows = rows[logged]  # one of each slot's, or for a lost step one from before it
+        self.slots = np.empty(len(order), int)
+        self.slots[order] = np.flatnonzero(~self.lost)[np.cumsum(new) - 1]
+        self.times, self.sites = keys.times[self.rows] + step * self.lost, own[0][self.rows]
+        self.last, self.first = last[logged], np.roll(last[logged], 1)
+        self.gaps = ((lost > 0) & ~held)[logged]
+        self.closures = (missing > lost)[logged] & ~self.gaps & ~self.lost
+        counts = np.bincount(self.agents, minlength=len(self.roster.labels))
         self.rows_by_agent = np.split(np.argsort(self.agents, kind="stable"), counts.cumsum()[:-1])
 
+    def _pauses(self, times: Array, sites: Array, strides: Array) -> tuple[float, Array, Array]:
+        """The time between steps, the steps missing after each slot, and those that were lost."""
+        mapping = self.cells.mapping
+        stride = max(1, int(np.gcd.reduce(strides)))  # steps may be counted in frames or the like
+        step, missing = stride * (mapping.period or 1), np.maximum(strides // stride - 1, 0)
+        if mapping.longest_closure is not None:
+            return step, missing, missing * (missing * step > mapping.longest_closure)
+        if not mapping.period:
+            return step, missing, missing
+        return step, missing, steps_lost(times, sites, missing, step, counts_seconds(self.cells))
+
+    def _refuse_both(self, one: int, other: int) -> None:
+        cells = self.cells
+        hints = [
+            f" The mapping's '{f}' is not set." for f in ("episode", "agent") if f not in cells
+        ]
+        if self.keys.times[one] != self.keys.times[other]:
+            hints.append(" Rows that follow within half a 'period' are one step.")
+        raise InputError(
+            f"Both {cells.place(one)} and {cells.place(other)} are for {self.locate_row(one)}, "
+            f"and they differ.{''.join(hints)}"
+        )
+
     def locate(self, slot: int | np.integer) -> str:
-        return f"episode {self.episode_labels[self.episodes[slot]]}, step {self.step_labels[slot]}"
+        return self._moment(self.rows[slot])
 
     def locate_row(self, row: int) -> str:
-        return f"{self.locate(self.slots[row])}, agent {self.labels[self.agents[row]]}"
+        return f"{self._moment(row)}, agent {self.keys.agent_labels[self.keys.agents[row]]}"
 
-    def spread(self, values: Array) -> Array:
-        """`[slot, agent, ...]` from `[row, ...]`, with zeros where there is no row."""
-        dense = allocate((len(self.steps), len(self.labels), *values.shape[1:]), values.dtype)
+    def _moment(self, row: int) -> str:
+        keys, cells = self.keys, self.cells
+        step = cells.column("step").iloc[row] if cells.mapping.period else int(keys.times[row])
+        return f"episode {keys.episode_labels[keys.episodes[row]]}, step {step}"
+
+    def spread(self, values: Array, empty: float = 0) -> Array:
+        """`[slot, agent, ...]` from `[row, ...]`, with `empty` where there is no row."""
+        dense = allocate((len(self.rows), len(self.rows_by_agent), *values.shape[1:]), values.dtype)
+        if empty:
+            dense[:] = empty
         dense[self.slots, self.agents] = values
         return dense
 
     def shared(self, field: str, values: Array) -> Array:
         """`[slot, value]` of what belongs to the team, from whichever rows of a step give it."""
-        given = ~np.isnan(values).all(1)
-        joint = np.full((len(self.steps), values.shape[1]), np.nan)
-        joint[self.slots[given]] = values[given]
-        same = np.isclose(joint[self.slots], values, equal_nan=True).all(1)
-        self.cells.refuse(given & ~same, field, "differs from another agent's at the same step")
+        rows, columns = np.nonzero(given := ~self.cells.mapping.is_missing(values))
+        joint = np.full((len(self.rows), values.shape[1]), np.nan)
+        joint[self.slots[rows], columns] = values[rows, columns]
+        differs = (given & ~np.isclose(joint[self.slots], values)).any(1)
+        self.cells.refuse(differs, field, "differs from another agent's at the same step")
         return joint
-
-
-def _essence(name: str) -> str:
-    return re.sub(r"\W+$", "", unicodedata.normalize("NFKC", name).casefold())
-
-
-def _agents(cells: Cells) -> tuple[Array, list[str] | None, list[str]]:
-    """Each row's agent, the agents' names unless they are only numbered, and their labels."""
-    codes, found = cells.labels("agent")
-    check_agents(len(found))
-    labels, declared = list(map(str, found)), cells.mapping.agents
-    if isinstance(declared, list):
-        if "agent" not in cells and len(declared) == 1:
-            return codes, declared, declared
-        for label in sorted(set(labels) - set(declared)):
-            raise unknown("agent", label, declared)
-        for name in sorted(set(declared) - set(labels)):
-            raise InputError(f"The mapping lists the agent '{name}', which has no rows.")
-        return np.array([declared.index(label) for label in labels])[codes], declared, declared
-    if declared and declared != len(labels):
-        raise InputError(f"The mapping has {declared} agents, but the table has {len(labels)}.")
-    spellings: dict[str, str] = {}
-    for label in labels:
-        if (other := spellings.setdefault(_essence(label), label)) != label:
-            raise InputError(
-                f"The agents '{other}' and '{label}' differ only in case or punctuation. Use one "
-                "spelling, or list both under the mapping's 'agents'."
-            )
-    return codes, None if isinstance(found[0], int) else labels, labels

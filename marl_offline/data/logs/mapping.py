@@ -5,19 +5,27 @@ import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
+from functools import lru_cache
 from typing import Any, Literal, Self
 
 import numpy as np
 from pydantic import ConfigDict, ValidationInfo, field_validator, model_validator
 
-from marl_offline.data.spaces import ActionSpace, Box, Discrete, MultiDiscrete
-from marl_offline.data.text import listed, natural_order
+from marl_offline.data.spaces import ActionSpace, Array, Box, Discrete, MultiDiscrete
+from marl_offline.data.text import listed, natural_order, visible
 from marl_offline.errors import InputError, unknown
 from marl_offline.files import PathLike
-from marl_offline.settings import Count, Positive, Settings, merge, read_yaml
+from marl_offline.settings import Count, NonNegative, Positive, Settings, merge, read_yaml
 
 Columns = str | list[str] | None
 REQUIRED = ("observations", "actions", "rewards")
+LABEL_FIELDS = ("episode", "agent", "site")
+SINGLE_FIELDS = (*LABEL_FIELDS, "step", "rewards", "terminated", "truncated", "present")
+TABLE_FIELDS = (
+    *SINGLE_FIELDS,
+    *("observations", "actions", "legal", "state", "next_observations", "next_state"),
+)
+NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 WHOLE_NUMBER = re.compile(r"([-+]?\d{1,30})([.,]0*)?")
 
 
@@ -55,6 +63,12 @@ class DeclaredActions(Settings):
             raise ValueError("a choice is there twice")
         return self
 
+    def allows(self, value: float) -> bool:
+        """Whether some part of an action may hold this number."""
+        if self.low is not None and self.high is not None:
+            return bool(np.min(self.low) <= value <= np.max(self.high))
+        return self.start <= value < self.start + np.max(self.discrete or len(self.choices or ()))
+
     def space(self, columns: int, agent: str) -> ActionSpace:
         """The space, for actions that were logged with this many values."""
         if self.choices:
@@ -87,11 +101,14 @@ class LogMapping(Settings):
     agents: Count | list[str] | None = None
     observation_shape: list[Count] | None = None
     shared_rewards: bool = False
+    absent_rewards: Literal["mean", "zero"] = "mean"
+    missing: list[str] | None = None
     encoding: str = "utf-8-sig"
     decimal: Literal[".", ","] | None = None
     period: Positive | None = None
     time_format: str | None = None
     episode_steps: Count | None = None
+    longest_closure: NonNegative | None = None
 
     episode: str | None = "episode"
     site: str | None = None
@@ -108,6 +125,40 @@ class LogMapping(Settings):
     state: Columns = "state"
     next_observations: Columns = "next_observations"
     next_state: Columns = "next_state"
+
+    @field_validator("missing", mode="before")
+    @classmethod
+    def _listed(cls, value: Any) -> Any:
+        if value is None:
+            return None
+        return list(map(str, value if isinstance(value, list | tuple | np.ndarray) else [value]))
+
+    @property
+    def sentinels(self) -> tuple[float, ...]:
+        """The numbers among `missing`."""
+        numbers = {float(text) for text in self.missing or () if NUMBER.fullmatch(text)}
+        return tuple(sorted(filter(np.isfinite, numbers)))
+
+    @property
+    def _declared(self) -> list[DeclaredActions]:
+        return [own for own in (self.action_space, *(self.action_spaces or {}).values()) if own]
+
+    @property
+    def has_choices(self) -> bool:
+        return any(own.choices for own in self._declared)
+
+    def is_missing(self, values: Array, actions: bool = False) -> Array:
+        """NaN, infinities and sentinels. A sentinel that is a valid action stays one."""
+        missing = ~np.isfinite(values)
+        for sentinel in self.sentinels:
+            if not (actions and any(own.allows(sentinel) for own in self._declared)):
+                with np.errstate(over="ignore"):  # the log may have passed through float32
+                    missing |= (values == sentinel) | (values == np.float32(sentinel))
+        return missing
+
+    def uses(self, column: str) -> bool:
+        names = (name for field in TABLE_FIELDS for name in self.names(field))
+        return any(matching(name, [column]) for name in names)
 
     def names(self, field: str) -> list[str]:
         given = getattr(self, field)
@@ -131,7 +182,7 @@ class LogMapping(Settings):
                         f"It has no {what} '{name}', which the mapping's '{field}' needs. "
                         f"It has: {listed(list(available), 20)}.{hint}"
                     )
-                if len({_plain(available[index]) for index in indices}) < len(indices):
+                if len({plain_name(available[index]) for index in indices}) < len(indices):
                     raise InputError(f"A {what} that matches '{name}' is there twice.")
                 for index in indices:
                     owner = owners.setdefault(index, field)
@@ -176,18 +227,20 @@ def read_mapping(source: "LogMapping | PathLike | Mapping[str, Any]") -> LogMapp
 
 def choice_key(name: str) -> str:
     """The same for `Go` and `go `, and for `5` and `5.0`."""
-    text = unicodedata.normalize("NFKC", name).strip().casefold()
+    text = unicodedata.normalize("NFKC", visible(name)).strip().casefold()
     return str(int(whole[1])) if (whole := WHOLE_NUMBER.fullmatch(text)) else text
 
 
-def _plain(name: str) -> str:
-    return re.sub(r"[\s_-]+", "_", name.strip().casefold())
+@lru_cache(1 << 14)
+def plain_name(name: str) -> str:
+    """The same for a column's name in any case and spacing."""
+    return re.sub(r"[\s_-]+", "_", visible(name).strip().casefold())
 
 
 def matching(name: str, available: Sequence[str]) -> list[int]:
     """The places of a name, whatever its case and spacing. `*` matches anything, in order."""
     if "*" not in name and available.count(name) == 1:
         return [available.index(name)]
-    pattern = re.sub(r"([\[?])", r"[\1]", _plain(name))
-    found = (i for i, own in enumerate(available) if fnmatchcase(_plain(own), pattern))
-    return sorted(found, key=lambda index: natural_order(_plain(available[index])))
+    pattern = re.sub(r"([\[?])", r"[\1]", plain_name(name))
+    found = (i for i, own in enumerate(available) if fnmatchcase(plain_name(own), pattern))
+    return sorted(found, key=lambda index: natural_order(plain_name(available[index])))

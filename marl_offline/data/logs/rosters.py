@@ -1,0 +1,127 @@
+"""The team behind a table's agent ids, which may be different ones at each site."""
+
+import re
+import unicodedata
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from marl_offline.data.limits import check_agents
+from marl_offline.data.logs.cells import Cells
+from marl_offline.data.logs.mapping import LogMapping
+from marl_offline.data.spaces import Array
+from marl_offline.data.text import listed, trimmed
+from marl_offline.errors import InputError, unknown
+
+
+@dataclass
+class Roster:
+    agents: Array  # [row] places in the team
+    labels: list[str]  # for messages
+    names: list[str] | None  # unless the agents are only numbered
+    mapping: LogMapping  # whose `action_spaces` go by the team's names
+    aliases: dict[str, str] = field(default_factory=dict)  # the agent that each logged id is
+
+
+def find_roster(cells: Cells, ids: Array, found: list[Any], sites: Array) -> Roster:
+    """`ids` and `sites` are each row's places among `found` and the sites."""
+    labels, mapping = list(map(str, found)), cells.mapping
+    if isinstance(declared := mapping.agents, list):
+        if "agent" not in cells and len(declared) == 1:
+            return Roster(ids, declared, declared, mapping)
+        for label in sorted(set(labels) - set(declared)):
+            raise unknown("agent", label, declared)
+        for name in sorted(set(declared) - set(labels)):
+            raise InputError(f"The mapping lists the agent '{name}', which has no rows.")
+        places = np.array([declared.index(label) for label in labels])
+        return Roster(places[ids], declared, declared, mapping)
+    _refuse_slips(labels)
+    roster = Roster(ids, labels, None if isinstance(found[0], int) else labels, mapping)
+    if declared != len(labels) and (seats := _positions(cells, ids, labels, sites)) is not None:
+        roster = _by_position(cells, ids, labels, seats)
+    check_agents(len(roster.labels))
+    if declared and declared != len(roster.labels):
+        raise InputError(
+            f"The mapping has {declared} agents, but the table has {len(roster.labels)}."
+        )
+    return roster
+
+
+def _refuse_slips(labels: list[str]) -> None:
+    spellings: dict[str, str] = {}
+    for label in labels:
+        essence = re.sub(r"\W+$", "", unicodedata.normalize("NFKC", label).casefold())
+        if (other := spellings.setdefault(essence, label)) != label:
+            raise InputError(
+                f"The agents '{other}' and '{label}' differ only in case or punctuation. Use one "
+                "spelling, or list both under the mapping's 'agents'."
+            )
+
+
+def _positions(cells: Cells, ids: Array, labels: list[str], sites: Array) -> Array | None:
+    """Each id's place in a smaller team, if ids that never meet at a site allow one."""
+    stride = sites.max() + 1
+    owners, places = np.divmod(np.unique(ids * stride + sites), stride)
+    if np.bincount(places).max() == len(labels):
+        return None
+    sites_of = [own.tolist() for own in np.split(places, np.flatnonzero(np.diff(owners)) + 1)]
+    kinds = _kinds(cells, ids, labels, sites_of)
+    in_order = list(range(len(labels)))
+    shared_first = sorted(in_order, key=lambda index: -len(sites_of[index]))
+    best = min((_seated(order, sites_of, kinds) for order in (in_order, shared_first)), key=np.max)
+    return best if best.max() + 1 < len(labels) else None
+
+
+def _kinds(cells: Cells, ids: Array, labels: list[str], sites_of: list[list[int]]) -> list[Any]:
+    """What ids must have in common to share a place: their action space and their columns."""
+    fields = ["observations", *["actions"] * (not cells.mapping.has_choices)]
+    given = ~np.isnan(np.hstack([cells.numbers(name) for name in fields]))
+    used = np.stack([np.bincount(ids, column) > 0 for column in given.T], 1)
+    forms = [frozenset(np.flatnonzero(own).tolist()) for own in used]
+    pairs = {(form, site) for form, own in zip(forms, sites_of, strict=True) for site in own}
+    half = len({site for _, site in pairs}) / 2
+    counts = Counter(form for form, _ in pairs)
+    common = sorted((form for form in counts if counts[form] >= half), key=sorted)
+    # Columns that few sites lack are dead sensors, and make no new kind of agent.
+    forms = [min((c for c in common if form <= c), key=len, default=form) for form in forms]
+    own, usual = cells.mapping.action_spaces or {}, cells.mapping.action_space
+    return [(form, repr(own.get(label, usual))) for form, label in zip(forms, labels, strict=True)]
+
+
+def _seated(order: list[int], sites_of: list[list[int]], kinds: list[Any]) -> Array:
+    """Each id in turn takes the first place of its kind that is free at all its sites."""
+    taken: dict[int, int] = {}  # by site, one bit for each place
+    suited: dict[Any, int] = {}  # by kind, likewise
+    places, count = np.zeros(len(order), int), 0
+    for index in order:
+        free = suited.get(kinds[index], 0)
+        for site in sites_of[index]:
+            free &= ~taken.get(site, 0)
+        if not free:
+            free, count = 1 << count, count + 1
+            suited[kinds[index]] = suited.get(kinds[index], 0) | free
+        bit = free & -free
+        places[index] = bit.bit_length() - 1
+        for site in sites_of[index]:
+            taken[site] = taken.get(site, 0) | bit
+    return places
+
+
+def _by_position(cells: Cells, ids: Array, labels: list[str], places: Array) -> Roster:
+    """A team of numbered agents, for which the logged ids are aliases."""
+    names = [f"agent_{place}" for place in range(places.max() + 1)]
+    aliases = {label: names[place] for label, place in zip(labels, places, strict=True)}
+    spelled, rows = np.unique(cells.column("agent").astype(str).to_numpy(str), return_index=True)
+    aliases |= {
+        trimmed(s): names[places[ids[r]]] for s, r in zip(spelled.tolist(), rows, strict=True)
+    }
+    spaces = {aliases.get(n, n): own for n, own in (cells.mapping.action_spaces or {}).items()}
+    examples = [f"{label} is {aliases[label]}" for label in labels]
+    cells.notes.append(
+        f"The {len(labels):,} agent ids differ between sites, so they form a team of "
+        f"{len(names):,} by position: {listed(examples, 4)}."
+    )
+    mapping = cells.mapping.model_copy(update={"action_spaces": spaces})
+    return Roster(places[ids], names, None, mapping, aliases)

@@ -36,6 +36,11 @@ def spellings(names: list[str]) -> list[str]:
     return [n if n.isprintable() else usual[key] for key, n in zip(keys, names, strict=True)]
 
 
+def essence(name: str) -> str:
+    """The same for names that differ only in case, letter width or closing punctuation."""
+    return re.sub(r"\W+$", "", unicodedata.normalize("NFKC", name).casefold())
+
+
 def natural_order(name: str) -> tuple[list[str | int], str]:
     """A sort key that puts `obs_2` before `obs_10`."""
     parts = re.split(r"(\d{1,18})", name)

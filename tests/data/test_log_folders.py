@@ -58,6 +58,7 @@ def test_a_folder_as_it_really_is(daily):
     assert data.identity == WHOLE.identity
     assert "no tables of the log: export.log." in said(data)
     assert "no rows: 6.csv, 7.csv." in said(data)
+    assert load("daily/*").identity == WHOLE.identity
 
 
 @settings(max_examples=20, derandomize=True, deadline=None)

@@ -100,9 +100,11 @@ def test_nights_sundays_and_a_holiday_do_not_cut_but_an_outage_does(minutes, for
     clock = clock[clock.day_of_year != 96]
 
     def lengths(times):
-        forms = {"local": times.tz_localize(None), "zoned": times, "unix": times.as_unit("s").asi8}
+        forms = {"local": times.tz_localize(None), "zoned": times, "unix": times.as_unit("ms").asi8}
         frame = chain(np.zeros(len(times)), {"A": "x"}).assign(date=forms[form])
-        return load(frame, period=60 * minutes, episode_steps=None).lengths.tolist()
+        return load(
+            frame, period=60 * minutes * (1000 if form == "unix" else 1), episode_steps=None
+        ).lengths.tolist()
 
     assert lengths(clock) == [len(clock)]
     assert len(lengths(clock[(clock.day_of_year != 77) | (abs(clock.hour - 12) > 1)])) == 2
@@ -138,3 +140,16 @@ def test_a_flag_before_a_pause_ends_the_episode():
     frame = chain(open_days(3, [6]), {"A": "x"}).assign(terminated=lambda f: f["day"] % 7 == 5)
     data = load(frame, episode_steps=None)
     assert (data.lengths.tolist(), data.endings.tolist()) == ([6] * 3, [Ending.TERMINAL] * 3)
+
+
+@pytest.mark.parametrize("slip", ["a", "A.", "\uff21"])
+def test_a_misspelt_site_is_the_same_site_unless_its_rows_clash(slip):
+    frame = chain()
+    frame.loc[[0, 9], "site"] = slip
+    assert load(frame).identity == load(chain()).identity
+    assert load(chain(sites={"A": "xy", slip: "xy"})).episodes == 4
+
+
+def test_no_name_means_two_agents():
+    data = load(chain(sites={"A": ["agent_0", "agent_2"], "B": ["agent_1", "agent_3"]}))
+    assert (data.team.names, data.team.named) == (["place_0", "place_1"], False)

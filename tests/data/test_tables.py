@@ -188,6 +188,7 @@ def test_bad_tables_name_the_cause(load, old, new, said):
         ({"observations": "*"}, "matches both"),
         ({"agents": ["red"]}, "Unknown agent 'blue'"),
         ({"action_spaces": {"rde": {"discrete": 2}}}, "Did you mean 'red'"),
+        ({"missing": {"pay": -999}}, "one list for all columns"),
         ({"agent": None}, "'agent' is not set"),
         ({"shared_rewards": True}, "differs from another agent's"),
     ],

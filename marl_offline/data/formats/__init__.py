@@ -118,7 +118,7 @@ def _open(source: Any, options: LoadOptions, scratch: ExitStack) -> Any:
             unclipped = layout is minari and options.clip_actions is False
             read = partial(minari.read, clip_actions=False) if unclipped else layout.read
             return apply_time_limit(read(path, options.time_limit), options.time_limit)
-        return OwnLog(str(source), path, beside, _own_files(path))
+        return OwnLog(str(source), path, beside, _own_files(path, options.mapping is not None))
 
 
 def _locate(name: str) -> Path:
@@ -161,11 +161,14 @@ def _innermost(path: Path) -> Path:
     return path
 
 
-def _own_files(path: Path) -> list[Path]:
+def _own_files(path: Path, mapped: bool) -> list[Path]:
     """The file of a user's log, or those of a folder that has tables."""
     if path.is_dir():
         files = files_within(path)
-        if len(files) == 1 or any(is_named_as_table(f) or parquet.recognises(f) for f in files):
+        if len(files) == 1 and npz.recognises(files[0]):
+            return files
+        texts = mapped and any(map(csv.recognises, files))
+        if texts or any(is_named_as_table(file) or parquet.recognises(file) for file in files):
             return files
         _only_entry(path)
     elif path.is_file() and any(layout.recognises(path) for layout in MAPPED):

@@ -73,6 +73,7 @@ def _joined(
     logs: Sequence[OwnLog], mapping: LogMapping, options: Reading, notes: list[str]
 ) -> Dataset:
     text, sheets, skipped, files = csv.Reader(mapping), [], [], []
+    alone = sum(len(log.files) for log in logs) == 1
     for number, log in enumerate(logs, 1):
         if log.frame is not None:
             sheets.append(frame_sheet(log.frame, name=f"DataFrame {number}"))
@@ -81,11 +82,13 @@ def _joined(
             whole = os.fspath(Path(log.name, inner)) if inner.parts else log.name
             name = os.fspath(inner) if inner.parts and len(logs) == 1 else whole
             with reading(whole):
-                if len(log.files) == 1 or _is_table(file, text):
+                if alone or _is_table(file, text):
                     sheets.append(_sheet(file, name, text))
                     files.append(file.name)
                 else:
                     skipped.append(name)
+    if not sheets:
+        raise InputError(printable(f"None of {listed(skipped)} has the mapping's columns."))
     if skipped:
         notes = [*notes, f"These files are no tables of the log: {listed(skipped)}."]
     about: dict[str, Any] = {"file": files[0]} if files else {}

@@ -159,6 +159,8 @@ class Cells(Joined):
             return " Set the mapping's 'decimal', and use no thousands separators."
         if [index] == self.found["actions"]:
             return " For actions with names, declare action_space: {choices: [NAME, ...]}."
+        if [index] == self.found["step"]:
+            return " For times, set the mapping's 'time_format', such as '%d %b %Y', and 'period'."
         return " If it stands for a missing value, list it under the mapping's 'missing'."
 
     def _values(self, cell: Any, decimal_comma: bool) -> Any:

@@ -24,9 +24,11 @@ def logged_times(cells: Cells) -> Array:
     return _seconds(cells)
 
 
-def counts_seconds(cells: Cells) -> bool:
-    """Whether the times can be read on a calendar. Numbers with so long a period are Unix times."""
-    return _holds_times(cells) or (cells.mapping.period or 0) >= 60
+def one_second(cells: Cells, times: Array) -> float | None:
+    """A second in the unit of the times, if they are timestamps or look like Unix times."""
+    if _holds_times(cells):
+        return 1
+    return next((unit for unit in (1, 1e3, 1e6, 1e9) if 1e9 < times[0] / unit < 5e9), None)
 
 
 def _holds_times(cells: Cells) -> bool:

@@ -7,7 +7,7 @@ from marl_offline.data.spaces import Array
 
 HOUR, DAY = 3600, 86400
 UNITS = (900, 1800, *(hours * HOUR for hours in (1, 2, 3, 4, 6, 8, 12, 24)))
-PLAIN_CYCLES = (7, 24, 168)  # steps in which a log without a calendar may repeat
+PLAIN_CYCLES = (7, 24, 48, 96, 168, 336, 672)  # steps in which a log without dates may repeat
 HOLIDAY_DAYS = 2  # and one more where several sites agree
 
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from marl_offline.data.limits import allocate
 from marl_offline.data.logs.cells import Cells
-from marl_offline.data.logs.clock import counts_seconds, step_numbers
+from marl_offline.data.logs.clock import one_second, step_numbers
 from marl_offline.data.logs.closures import steps_lost
 from marl_offline.data.logs.repeats import distinct_rows
 from marl_offline.data.logs.rosters import find_roster
@@ -54,7 +54,9 @@ class Grid:
             return step, missing, missing * (missing * step > mapping.longest_closure)
         if not mapping.period:
             return step, missing, missing
-        return step, missing, steps_lost(times, sites, missing, step, counts_seconds(self.cells))
+        second = one_second(self.cells, times)
+        unit = second or 1
+        return step, missing, steps_lost(times / unit, sites, missing, step / unit, bool(second))
 
     def _refuse_both(self, one: int, other: int) -> None:
         cells = self.cells

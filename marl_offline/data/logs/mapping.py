@@ -131,6 +131,8 @@ class LogMapping(Settings):
     def _listed(cls, value: Any) -> Any:
         if value is None:
             return None
+        if isinstance(value, Mapping):
+            raise ValueError("it should be one list for all columns, as in [-999]")
         return list(map(str, value if isinstance(value, list | tuple | np.ndarray) else [value]))
 
     @property
@@ -149,6 +151,8 @@ class LogMapping(Settings):
 
     def is_missing(self, values: Array, actions: bool = False) -> Array:
         """NaN, infinities and sentinels. A sentinel that is a valid action stays one."""
+        if values.dtype.kind != "f" and not self.sentinels:  # spares a copy of many frames
+            return np.broadcast_to(False, values.shape)
         missing = ~np.isfinite(values)
         for sentinel in self.sentinels:
             if not (actions and any(own.allows(sentinel) for own in self._declared)):

@@ -10,6 +10,7 @@ import numpy as np
 from marl_offline.data.logs.cells import Cells
 from marl_offline.data.logs.clock import logged_times
 from marl_offline.data.spaces import Array
+from marl_offline.data.text import essence
 
 DATE = re.compile(r"(19|20)\d\d[-_./\\]?[01]\d[-_./\\]?[0-3]\d")
 
@@ -28,6 +29,7 @@ class Keys:
 def distinct_rows(cells: Cells) -> Keys:
     """Drop from `cells` the rows that only repeat another, and give the keys of the rest."""
     keys = Keys(*cells.labels("episode"), logged_times(cells), *cells.labels("agent"))
+    _join_misspelt(cells, keys)
     first = _firsts(keys.episodes, keys.times, keys.agents)
     copies, sources = _copies(cells, first)
     if _begin_anew(cells, keys, first, copies):
@@ -48,10 +50,37 @@ def distinct_rows(cells: Cells) -> Keys:
     return keys
 
 
+def _join_misspelt(cells: Cells, keys: Keys) -> None:
+    """Labels such as `North` and `north` are one, if their rows interleave and never clash."""
+    labels = keys.episode_labels
+    if isinstance(labels[0], int):
+        return
+    groups, distinct = cells.pandas.factorize(np.array(list(map(essence, labels)), object))
+    if len(distinct) == len(labels):
+        return
+    times = cells.pandas.Series(keys.times).groupby(keys.episodes)
+    count, start, end = times.agg(["size", "min", "max"]).to_numpy().T
+    usual = cells.pandas.Series(count).groupby(groups).idxmax().to_numpy()[groups]
+    group = groups[keys.episodes]
+    clashing = group[keys.episodes != keys.episodes[_firsts(group, keys.times, keys.agents)]]
+    odd = (usual != np.arange(len(labels))) & ~np.isin(groups, clashing)
+    slips = odd & (start <= end[usual]) & (end >= start[usual])
+    for which, verdict in ((slips, "are read as one"), (odd & ~slips, "are kept apart")):
+        if which.any():
+            one, other = labels[usual[which.argmax()]], labels[which.argmax()]
+            cells.notes.append(
+                f"Episode labels such as '{one}' and '{other}' differ only in case or "
+                f"punctuation, and {verdict}."
+            )
+    places = np.cumsum(~slips) - 1
+    keys.episodes = np.where(slips, places[usual], places)[keys.episodes]
+    keys.episode_labels = [label for label, slip in zip(labels, slips, strict=True) if not slip]
+
+
 def _firsts(*keys: Array) -> Array:
     """For each row, the first row with the same keys."""
     order = np.lexsort(keys[::-1])
-    new = np.append(True, np.any([np.diff(key[order]) != 0 for key in keys], 0))
+    new = np.append(True, np.any([key[order[1:]] != key[order[:-1]] for key in keys], 0))
     first = np.empty(len(order), int)
     first[order] = order[new][np.cumsum(new) - 1]
     return first

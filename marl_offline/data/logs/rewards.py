@@ -48,11 +48,9 @@ def true_rewards(log: LoggedRewards, ends: Array, filler: Filler) -> Array:
         return rewards
     absent = ~known & ~log.acted
     if filler.mapping.absent_rewards == "zero":
-        return np.where(absent, 0, rewards)
-    waiting = log.acted.sum(1).max() == 1  # agents take turns
+        return np.where(absent & ~np.reshape(log.lost, (-1, 1)), 0, rewards)
+    waiting = log.acted.sum(1).max() == 1 < member.sum(1).max()  # agents take turns
     idle = absent & member & (_left(log, starts[episodes]) | waiting)
-    if waiting:
-        idle &= ~np.reshape(log.lost, (-1, 1))
     rewards[idle] = 0
     site = typical * (1 - idle.sum(1) / np.maximum(member.sum(1), 1))
     return np.where(member, rewards, site[:, None])

@@ -1,7 +1,5 @@
 """The team behind a table's agent ids, which may be different ones at each site."""
 
-import re
-import unicodedata
 from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,8 +9,9 @@ import numpy as np
 from marl_offline.data.limits import check_agents
 from marl_offline.data.logs.cells import Cells
 from marl_offline.data.logs.mapping import LogMapping
+from marl_offline.data.logs.teams import agent_names
 from marl_offline.data.spaces import Array
-from marl_offline.data.text import listed, trimmed
+from marl_offline.data.text import essence, listed, trimmed
 from marl_offline.errors import InputError, unknown
 
 
@@ -20,7 +19,7 @@ from marl_offline.errors import InputError, unknown
 class Roster:
     agents: Array  # [row] places in the team
     labels: list[str]  # for messages
-    names: list[str] | None  # unless the agents are only numbered
+    names: list[str] | None  # unless the table only numbers its agents
     mapping: LogMapping  # whose `action_spaces` go by the team's names
     aliases: dict[str, str] = field(default_factory=dict)  # the agent that each logged id is
 
@@ -52,8 +51,7 @@ def find_roster(cells: Cells, ids: Array, found: list[Any], sites: Array) -> Ros
 def _refuse_slips(labels: list[str]) -> None:
     spellings: dict[str, str] = {}
     for label in labels:
-        essence = re.sub(r"\W+$", "", unicodedata.normalize("NFKC", label).casefold())
-        if (other := spellings.setdefault(essence, label)) != label:
+        if (other := spellings.setdefault(essence(label), label)) != label:
             raise InputError(
                 f"The agents '{other}' and '{label}' differ only in case or punctuation. Use one "
                 "spelling, or list both under the mapping's 'agents'."
@@ -111,7 +109,9 @@ def _seated(order: list[int], sites_of: list[list[int]], kinds: list[Any]) -> Ar
 
 def _by_position(cells: Cells, ids: Array, labels: list[str], places: Array) -> Roster:
     """A team of numbered agents, for which the logged ids are aliases."""
-    names = [f"agent_{place}" for place in range(places.max() + 1)]
+    names = agent_names(None, places.max() + 1)
+    if any(own in names and own != names[at] for own, at in zip(labels, places, strict=True)):
+        names = [f"place_{place}" for place in range(len(names))]  # no name may mean two agents
     aliases = {label: names[place] for label, place in zip(labels, places, strict=True)}
     spelled, rows = np.unique(cells.column("agent").astype(str).to_numpy(str), return_index=True)
     aliases |= {
@@ -121,7 +121,8 @@ def _by_position(cells: Cells, ids: Array, labels: list[str], places: Array) -> 
     examples = [f"{label} is {aliases[label]}" for label in labels]
     cells.notes.append(
         f"The {len(labels):,} agent ids differ between sites, so they form a team of "
-        f"{len(names):,} by position: {listed(examples, 4)}."
+        f"{len(names):,} by position: {listed(examples, 4)}. To keep them apart, set the "
+        f"mapping's 'agents' to {len(labels)}."
     )
     mapping = cells.mapping.model_copy(update={"action_spaces": spaces})
-    return Roster(places[ids], names, None, mapping, aliases)
+    return Roster(places[ids], names, names, mapping, aliases)

@@ -21,6 +21,7 @@ from marl_offline.data.logs.sheets import Sheet, frame_sheet
 from marl_offline.data.logs.teams import counted_from_zero, declared_team, slot_masks
 from marl_offline.data.spaces import Array
 from marl_offline.data.steps import StepLog, assemble
+from marl_offline.data.team import Team
 from marl_offline.errors import InputError
 from marl_offline.files import PathLike
 
@@ -84,6 +85,8 @@ class _Table:
         boxes = [observation_box([len(own)], np.float32) for own in self.columns]
         roster = grid.roster
         self.team = declared_team(roster.names, boxes, [*map(len, action_columns)], roster.mapping)
+        if roster.aliases:  # its names are placeholders
+            self.team = Team(agents=self.team.agents, named=False)
         self.steps = np.cumsum(~self.final) - 1  # that each slot counts for
 
     def _reward_cells(self) -> Array:

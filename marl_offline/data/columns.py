@@ -72,7 +72,9 @@ def _fields(data: Dataset, agents: list[int]) -> Iterator[_Field]:
         parts = {f"action {i}": slice(i, i + 1) for i in range(agent.action_columns)}
         yield _Field("actions", agents, parts)
     if data.has_rewards:
-        yield _Field("rewards", agents, {"reward": slice(0, 1)})
+        column = data.origin.get("mapping", {}).get("rewards")
+        name = column if isinstance(column, str) else "rewards"
+        yield _Field("rewards", agents, {name: slice(0, 1)})
 
 
 def _summaries(data: Dataset, field: _Field) -> Iterator[Column]:

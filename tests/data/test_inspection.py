@@ -83,7 +83,7 @@ def test_columns_are_described_by_name(cli, tmp_path):
     keys = ("name", "min", "median", "max", "outliers", "filled")
     stock, full, reward = ([column[key] for key in keys] for column in summary["columns"])
     assert (stock, full) == (["stock", -99999, 50, 100, 1, 0], ["full", 0, 0, 1, 0, 15])
-    assert reward[0] == "reward"
+    assert reward[0] == "rewards"
     lines = [" ".join(line.split()) for line in cli("inspect", tmp_path / "data")[1].splitlines()]
     assert "stock -99999 50 100 0 1 (worst -99999 at episode 2, step 5, agent agent_0)" in lines
     assert "filled 15 cells (full: 15)" in lines
@@ -97,6 +97,18 @@ def test_sentinels_are_suggested_however_common(field, value, count):
     said = " ".join(mo.inspect(log(**{field: values}))["warnings"])
     assert f"missing: [{value}]" in said
     assert (f"Some {field} lie far from all others" in said) == (count < 1000)
+
+
+def test_the_suggested_key_mends_a_table():
+    pandas = pytest.importorskip("pandas")
+    table = pandas.DataFrame({"step": range(40), "stock": range(40), "order": 0, "profit": 1.5})
+    table.loc[7, "profit"] = -9999
+    mapping = {"observations": ["stock"], "actions": "order", "rewards": "profit"}
+    mapping |= {"episode": None, "agent": None, "action_space": {"discrete": 2}}
+    said = " ".join(mo.inspect(table, mapping=mapping)["warnings"])
+    assert "-9999 in 'profit' may stand for a missing value" in said
+    _, profit = mo.inspect(table, mapping=mapping | {"missing": [-9999]})["columns"]
+    assert (profit["name"], profit["filled"], profit["min"] >= 0) == ("profit", 1, True)
 
 
 def test_a_glitch_is_found_outside_the_sample():
@@ -128,7 +140,7 @@ def test_wide_observations_and_images_stay_short(cli, tmp_path):
     log(wide, steps=100).save(tmp_path / "wide")
     out = cli("inspect", tmp_path / "wide")[1]
     assert len(out.splitlines()) < 70 and "and 477 more" in out
-    assert "\n  observation 499 " in out and "\n  reward " in out
+    assert "\n  observation 499 " in out and "\n  rewards " in out
     pixels = Box(shape=(10, 10, 5), dtype="uint8")
     data = log(wide, steps=100)
     team = Team.unnamed([(pixels, data.team.agents[0].action)])

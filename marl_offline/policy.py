@@ -19,62 +19,121 @@ from marl_offline.data.team import Team
 from marl_offline.data.values import pack_masks, pack_observations, unpack_action
 from marl_offline.errors import DataWarning, InputError, unknown
 from marl_offline.files import PathLike, expanded
+from marl_offline.networks.acting import LoopWatch, Mode
+from marl_offline.networks.filling import Filling
 from marl_offline.networks.layout import Layout
 from marl_offline.networks.network import Recurrence
 from marl_offline.networks.recipes import Deployable, rebuild
+from marl_offline.settings import Seed, Settings
 from marl_offline.tensorfile import read_tensors, write_tensors
 from marl_offline.threads import cpu_threads
 
 FILE_NAME = "policy.safetensors"
-VERSION = 1
+VERSION = 2
+AS_VERSION_1: dict[str, Any] = {"robust": False, "acting": "greedy", "sentinels": None}
 THREADED_VALUES = 1 << 15  # below this, waking a second thread costs more than it saves
+
+
+class PolicyOptions(Settings):
+    acting: Mode | None = None
+    """`greedy`, `sample`, `break_loops` or a temperature, in place of the policy's own way."""
+
+
+class _Copy(PolicyOptions):
+    seed: Seed = 0
 
 
 class Policy(nn.Module):
     """Each agent's action depends on its own observations only."""
 
     def __init__(
-        self, layout: Layout, scaling: Scaling, actor: Deployable, origin: dict[str, Any]
+        self,
+        layout: Layout,
+        scaling: Scaling,
+        actor: Deployable,
+        origin: dict[str, Any],
+        acting: Mode = "greedy",
+        sentinels: tuple[float, ...] | None = None,
     ) -> None:
+        """With `sentinels`, even none, the policy fills in missing values from its memory."""
         super().__init__()
-        self.layout, self.team, self.origin = layout, layout.team, origin
+        if acting not in ("greedy", 0) and not actor.can_sample:
+            raise InputError(f"acting={acting} needs a distribution, and this policy has none.")
+        self.layout, self.team, self.origin, self.acting = layout, layout.team, origin, acting
         self.scaling, self.actor = copy.deepcopy((scaling, actor))
+        self.filling = None if sentinels is None else Filling(scaling, sentinels)
+        self.loops = LoopWatch(self.team.observation_width) if acting == "break_loops" else None
         self.cpu().requires_grad_(False)
+        self.temperature = float(acting != "greedy" if isinstance(acting, str) else acting)
         self.recurrences = [m for m in self.actor.modules() if isinstance(m, Recurrence)]
         self.memory_parts = [math.prod(part.memory_shape) for part in self.recurrences]
-        self.memory_parts.append(layout.last_action * layout.slots)
+        self.recurrent_width = sum(self.memory_parts)
+        self.memory_parts += [
+            layout.last_action * layout.slots,
+            self.team.observation_width if self.filling else 0,
+            self.loops.memory_width if self.loops else 0,
+        ]
         self.memory_width = sum(self.memory_parts)
-        self.rng = np.random.default_rng(0)  # for policies that rank sampled candidates
+        self.rng = np.random.default_rng(0)  # of `act`
+
+    @property
+    def noise_width(self) -> int:
+        """Standard normal values that a step needs for each agent."""
+        return self.layout.slots if self.temperature else self.actor.noise_width
+
+    @property
+    def sentinels(self) -> tuple[float, ...] | None:
+        return self.filling.sentinels if self.filling else None
+
+    def with_acting(self, acting: Mode | None = None, seed: int = 0) -> "Policy":
+        """A copy that acts in another way, and whose `act` draws from `seed`."""
+        chosen = _Copy.parse({"acting": acting, "seed": seed})
+        acting = self.acting if chosen.acting is None else chosen.acting
+        policy = Policy(self.layout, self.scaling, self.actor, self.origin, acting, self.sentinels)
+        policy.load_state_dict(self.state_dict(), strict=False)
+        policy.rng = np.random.default_rng(chosen.seed)
+        return policy
 
     def forward(
         self, observations: Tensor, legal: Tensor, present: Tensor, memory: Tensor, noise: Tensor
     ) -> tuple[Tensor, Tensor]:
         """One step for `[batch, agent, ...]` inputs. Returns stored actions and the next memory."""
-        *states, last_action = memory.split(self.memory_parts, -1)
+        *states, last_action, last_known, marks = memory.split(self.memory_parts, -1)
         by_network = {
             network: state.unflatten(-1, network.memory_shape).movedim(-2, 0)
             for network, state in zip(self.recurrences, states, strict=True)
         }
-        seen = torch.cat([self.scaling.observe(observations), last_action], -1)[:, None]
-        if self.layout.kind != "continuous":
-            legal = self.scaling.usable(legal)
-        here, unused = present[:, None].float(), seen[..., 0, :0]
-        steps = Steps(
-            seen,
-            unused,
-            legal[:, None],
-            unused,
-            here,
-            here,
-            torch.ones_like(here),
-            None,
-            by_network,
-        )
-        actions = self.scaling.decode(self.actor.act(steps, noise[:, None])[:, 0])
+        if self.filling:
+            seen, known = self.filling(observations, last_known, self.scaling)
+            last_known = torch.where(present[..., None], known, last_known)
+        else:
+            seen = self.scaling.observe(observations)
+        temperature: Tensor | float = self.temperature
+        if self.loops:
+            looped, later_marks = self.loops(seen, marks)
+            temperature = looped[:, None]
+            marks = torch.where(present[..., None], later_marks, marks)
+        steps = self._steps(torch.cat([seen, last_action], -1), legal, present, by_network)
+        if self.temperature:
+            chosen = self.actor.sample(steps, noise[:, None], temperature)
+        else:
+            chosen = self.actor.act(steps, noise[:, None])
+        actions = self.scaling.decode(chosen[:, 0])
         if self.layout.last_action:
             last_action = self.scaling.as_vector(actions) * present[..., None]
         next_states = (state.movedim(0, -2).flatten(-2) for state in by_network.values())
-        return actions, torch.cat([*next_states, last_action], -1)
+        return actions, torch.cat([*next_states, last_action, last_known, marks], -1)
+
+    def _steps(
+        self, seen: Tensor, legal: Tensor, present: Tensor, memory: dict[Any, Tensor]
+    ) -> Steps:
+        if self.layout.kind != "continuous":
+            legal = self.scaling.usable(legal)
+        here, unused = present[:, None].float(), seen[:, None, 0, :0]
+        going_on = torch.ones_like(here)
+        return Steps(
+            seen[:, None], unused, legal[:, None], unused, here, here, going_on, None, memory
+        )
 
     def act_on_arrays(
         self,
@@ -87,7 +146,9 @@ class Policy(nn.Module):
         """Act in many episodes at once, on arrays laid out like a dataset's rows."""
         if memory is None:
             memory = np.zeros((*present.shape, self.memory_width), np.float32)
-        noise = rng.standard_normal((*present.shape, self.actor.noise_width), np.float32)
+        noise = rng.standard_normal((*present.shape, self.noise_width), np.float32)
+        if observations.dtype == np.float64:
+            observations = observations.astype(self.scaling.observation.shift.numpy().dtype)
         threads = 1 if observations.size < THREADED_VALUES else torch.get_num_threads()
         with torch.inference_mode(), cpu_threads(threads):
             inputs = map(torch.from_numpy, (observations, legal, present, memory, noise))
@@ -110,12 +171,12 @@ class Policy(nn.Module):
             raise InputError(
                 "memory should be None or what act last returned. Pass masks as legal=."
             )
-        ids = {str(key): key for key in observations}  # PettingZoo allows ids that are not text
-        seen, allowed = ({str(k): v for k, v in by.items()} for by in (observations, legal or {}))
-        for name in [*seen, *allowed]:
-            if name not in self.team.names:
-                raise unknown("agent", name, self.team.names)
-        flat, present = pack_observations(self.team, seen)
+        ids = {self._name_of(key): key for key in observations}
+        if len(ids) < len(observations):
+            raise InputError("Some of these agents are of different sites. Act for one at a time.")
+        seen = {name: observations[key] for name, key in ids.items()}
+        allowed = {self._name_of(key): mask for key, mask in (legal or {}).items()}
+        flat, present = pack_observations(self.team, seen, gaps=bool(self.filling))
         masks = pack_masks(self.team, seen, allowed)
         actions, memory = self.act_on_arrays(
             flat[None], masks[None], present[None], memory, self.rng
@@ -127,6 +188,15 @@ class Policy(nn.Module):
         }
         return chosen, memory
 
+    def _name_of(self, key: Any) -> str:
+        """PettingZoo allows ids that are not text, and a log's may be unique to each site."""
+        if str(key) in self.team.names:
+            return str(key)
+        aliases = (self.origin.get("data") or {}).get("aliases", {})
+        if aliases.get(str(key)) not in self.team.names:
+            raise unknown("agent", str(key), self.team.names)
+        return aliases[str(key)]
+
     def _is_memory(self, memory: Any) -> bool:
         layout = ((1, len(self.team), self.memory_width), np.float32)
         fits = isinstance(memory, np.ndarray) and (memory.shape, memory.dtype) == layout
@@ -137,31 +207,53 @@ class Policy(nn.Module):
         header = {
             "layout": {name: layout[name] for name in Layout.__dataclass_fields__},
             "standardise": self.scaling.standardise,
+            "robust": self.scaling.robust,
+            "acting": self.acting,
+            "sentinels": self.sentinels,
             "actor": self.actor.recipe,
             "origin": self.origin,
         }
         write_tensors(Path(path), "policy", VERSION, header, self.state_dict())
 
 
-def load_policy(source: PathLike | Policy) -> Policy:
-    """Open the policy of a run folder, or a policy file."""
-    if isinstance(source, Policy):
-        return source
-    if not isinstance(source, str | os.PathLike):
+def load_policy(
+    source: PathLike | Policy, acting: Mode | None = None, seed: int | None = None
+) -> Policy:
+    """Open the policy of a run folder, or a policy file.
+
+    `acting` replaces the way that it acts, and `seed` fixes the random choices of `act`.
+    """
+    if not isinstance(source, str | os.PathLike | Policy):
         raise InputError(f"Expected a run folder or a policy, not a {type(source).__name__}.")
-    given = expanded(source)
-    path = given / FILE_NAME if given.is_dir() else given
+    if isinstance(source, Policy):
+        policy = source
+    else:
+        path = expanded(source)
+        policy = read_policy(path)
+        if (path / "config.yaml").exists() and not (path / "result.json").exists():
+            step = policy.origin.get("step")
+            message = f"{path} has not finished, so this is its policy of step {step}."
+            warnings.warn(message, DataWarning, stacklevel=2)
+    return policy if acting is None and seed is None else policy.with_acting(acting, seed or 0)
+
+
+def read_policy(place: Path) -> Policy:
+    path = place / FILE_NAME if place.is_dir() else place
     if not path.is_file():
         raise InputError(f"There is no trained policy at {path}.")
     header, tensors = read_tensors(path, "policy", VERSION)
+    header = AS_VERSION_1 | header
     layout = Layout(**header["layout"] | {"team": Team.model_validate(header["layout"]["team"])})
-    scaling = Scaling(layout.team, layout.stored_state_width, header["standardise"])
+    scaling = Scaling(
+        layout.team,
+        layout.stored_state_width,
+        header["standardise"],
+        header["robust"],
+        precise_state=tensors["scaling.state.shift"].dtype == torch.float64,
+    )
+    sentinels = None if header["sentinels"] is None else tuple(header["sentinels"])
     with torch.random.fork_rng([]):
-        policy = Policy(layout, scaling, rebuild(layout, header["actor"]), header["origin"])
+        actor = rebuild(layout, header["actor"])
+    policy = Policy(layout, scaling, actor, header["origin"], header["acting"], sentinels)
     policy.load_state_dict(tensors)
-    if (given / "config.yaml").exists() and not (given / "result.json").exists():
-        message = (
-            f"{given} has not finished, so this is its policy of step {policy.origin.get('step')}."
-        )
-        warnings.warn(message, DataWarning, stacklevel=2)
     return policy

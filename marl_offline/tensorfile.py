@@ -16,18 +16,13 @@ from marl_offline.files import atomic
 Tensors = dict[str, torch.Tensor]
 
 
-def _checksum(header: str, tensors: Tensors) -> str:
+def _checksum(version: int, header: str, tensors: Tensors) -> str:
+    """From version 2 on, it covers the types and shapes, which say what the bytes mean."""
     digest = hashlib.sha256(header.encode())
-    for name in sorted(tensors):
-        digest.update(name.encode())
-        digest.update(tensors[name].numpy().tobytes())
+    for name, value in sorted(tensors.items()):
+        digest.update((f"{name}{value.dtype}{[*value.shape]}" if version > 1 else name).encode())
+        digest.update(value.numpy().tobytes())
     return digest.hexdigest()
-
-
-def _layout(tensors: Tensors) -> str:
-    """A checksum of the types and shapes, which say what the bytes mean."""
-    forms = {name: [str(value.dtype), *value.shape] for name, value in tensors.items()}
-    return _checksum(json.dumps(forms, sort_keys=True), {})
 
 
 def write_tensors(
@@ -36,12 +31,13 @@ def write_tensors(
     tensors = {name: value.detach().cpu().contiguous().clone() for name, value in tensors.items()}
     text = json.dumps(header)
     metadata = {"format": f"marl-offline {kind}", "version": str(version), "header": text}
-    metadata |= {"sha256": _checksum(text, tensors), "layout": _layout(tensors)}
+    metadata |= {"sha256": _checksum(version, text, tensors)}
     with atomic(path) as scratch:
         scratch.write_bytes(save(tensors, metadata))
 
 
 def read_tensors(path: Path, kind: str, version: int) -> tuple[dict[str, Any], Tensors]:
+    """The header and tensors of a file of any format up to `version`."""
     path.open("rb").close()  # safetensors would call an unreadable file missing
     try:
         with safe_open(path, "pt") as file:
@@ -51,12 +47,12 @@ def read_tensors(path: Path, kind: str, version: int) -> tuple[dict[str, Any], T
             tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
     except SafetensorError as error:
         raise InputError(f"{path} is damaged, or is no {kind} file: {error}") from error
-    if metadata.get("version") != str(version):
+    if metadata.get("version") not in [str(known) for known in range(1, version + 1)]:
         raise InputError(
             f"{path} has {kind} format {metadata.get('version')}, and this release reads "
-            f"format {version}. Upgrade marl-offline."
+            f"up to format {version}. Upgrade marl-offline."
         )
-    reshaped = "layout" in metadata and metadata["layout"] != _layout(tensors)
-    if reshaped or metadata.get("sha256") != _checksum(metadata.get("header", ""), tensors):
+    found = _checksum(int(metadata["version"]), metadata.get("header", ""), tensors)
+    if metadata.get("sha256") != found:
         raise InputError(f"{path} is damaged: its content does not match its checksum.")
     return json.loads(metadata["header"]), tensors

@@ -7,7 +7,8 @@ ROOT = Path(__file__).parents[1]
 PACKAGE = ROOT / "marl_offline"
 # A part may import only from earlier layers. Modules that are not listed lie below them all.
 LAYERS = [
-    ["data", "maths"],
+    ["maths"],
+    ["data"],
     ["networks"],
     ["algorithms", "policy"],
     ["rollout", "tabular"],

@@ -65,6 +65,6 @@ def test_a_version_1_sweep_is_reported_and_continued(tmp_path):
 
 def test_a_later_version_asks_for_an_upgrade(tmp_path):
     header, tensors = read_tensors(next(FIXTURES.glob("policies_v1/*.safetensors")), "policy", 1)
-    write_tensors(tmp_path / "later", "policy", 2, header, tensors)
-    with pytest.raises(mo.InputError, match=r"policy format 2.*Upgrade"):
+    write_tensors(tmp_path / "later", "policy", 3, header, tensors)
+    with pytest.raises(mo.InputError, match=r"policy format 3.*Upgrade"):
         mo.load_policy(tmp_path / "later")

@@ -18,7 +18,7 @@ from marl_offline.algorithms.parts.cloning import cloning_loss
 from marl_offline.algorithms.parts.q_learning import window_returns
 from marl_offline.data.batch import Batch
 from marl_offline.maths.distributions import Distribution, Factored
-from marl_offline.maths.masked import agent_mean, masked_mean
+from marl_offline.maths.masked import agent_mean
 from marl_offline.networks.actors import Actor
 from marl_offline.networks.critics import Value
 from marl_offline.settings import Count, Fraction, NonNegative, Positive
@@ -58,14 +58,14 @@ class A2C(Algorithm):
         return [Phase([Update(self.losses, rates)])]
 
     def losses(self, batch: Batch) -> Losses:
-        mask, values, policy = batch.has_target, self.value(batch.both)[0], self.actor(batch.now)
+        mask, values, policy = batch.valid, self.value(batch.both)[0], self.actor(batch.now)
         returns = window_returns(batch, values[:, 1:].detach(), self.config.trace)
         advantage = returns - values[:, :-1]
         centred = (advantage - agent_mean(advantage, mask)).detach() * mask
         weights = centred / (agent_mean(centred.square(), mask).sqrt() + 1e-5)
-        entropy = masked_mean(entropy_of(policy), batch.valid)
+        entropy = batch.mean(entropy_of(policy))
         return {
-            "value_loss": 0.5 * masked_mean(advantage.square(), mask),
+            "value_loss": 0.5 * batch.mean(advantage.square(), mask),
             "actor_loss": cloning_loss(policy, batch, weights) - self.config.entropy * entropy,
             "entropy": entropy,
         }

@@ -21,7 +21,6 @@ from marl_offline.algorithms.parts.q_learning import QLearning, window_returns
 from marl_offline.data.batch import Batch
 from marl_offline.maths.distributions import Distribution, Gaussian
 from marl_offline.maths.divergences import gaussian_kl_parts, kl
-from marl_offline.maths.masked import masked_mean
 from marl_offline.maths.weights import log_partition
 from marl_offline.networks.actors import Actor
 from marl_offline.networks.critics import ActionValues
@@ -73,7 +72,7 @@ class ABM(Algorithm):
         with torch.no_grad():
             draws = target_policy(batch.both).draws(config.samples)
             value = self.q.target(batch.both).expected(draws)
-            better = (window_returns(batch, value[:, 1:], 1) >= value[:, :-1]) * batch.has_target
+            better = (window_returns(batch, value[:, 1:], 1) >= value[:, :-1]) * batch.valid
             next_policy = target_policy(batch.next)
         losses = self.q.losses(batch, self.q.online(batch.now), value[:, 1:], None, next_policy)
         weights = better if config.prior == "abm" else None
@@ -88,7 +87,7 @@ class ABM(Algorithm):
         else:
             penalty = self.eta.penalty(kl(policy, self.target_prior(now)) - config.budget)
             loss = penalty - values.expected(policy.draws())
-        return {"actor_loss": masked_mean(loss, batch.valid)}
+        return {"actor_loss": batch.mean(loss)}
 
     def mpo(self, policy: Distribution, prior: Distribution, values: ActionValues) -> Tensor:
         """The temperature's dual, plus the cross-entropy to the reweighted prior."""

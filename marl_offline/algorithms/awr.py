@@ -7,6 +7,8 @@ Each round fits V to λ-returns Y that are held fixed, then recomputes Y and fit
 Departures: Adam in place of SGD, and a tanh on the mean in place of the bound penalty.
 """
 
+from typing import Literal
+
 from torch import Tensor
 
 from marl_offline.algorithms.base import Algorithm, Losses, Phase, Update
@@ -14,7 +16,7 @@ from marl_offline.algorithms.config import CriticConfig
 from marl_offline.algorithms.parts.cloning import cloning_loss
 from marl_offline.algorithms.parts.whole_data import lambda_returns
 from marl_offline.data.batch import Batch
-from marl_offline.maths.masked import masked_mean, moments
+from marl_offline.maths.masked import moments
 from marl_offline.maths.weights import capped_exp
 from marl_offline.networks.actors import Actor
 from marl_offline.networks.critics import Value
@@ -22,13 +24,15 @@ from marl_offline.settings import Count, Fraction, Positive
 
 CRITIC_SHARE = 0.4  # of each round
 ACTION_STD = 0.4
+BOOTSTRAP = 0.7  # 1 - λ, for a horizon of 10 steps
 
 
 class AWRConfig(CriticConfig):
     temperature: Positive = 2.0
     """β, in standard deviations of the advantage. The authors have 1."""
-    trace: Fraction = 0.3
-    """λ of the returns. The authors have 0.95."""
+    trace: Fraction | Literal["horizon"] = "horizon"
+    """λ of the returns. `horizon` is 1 - 0.7/[stretch](algorithms.md#long-episodes), so that values
+    travel a whole horizon within the rounds. The authors have 0.95."""
     max_weight: Positive = 20.0
     """The cap on a step's weight."""
     rounds: Count = 20
@@ -63,18 +67,19 @@ class AWR(Algorithm):
         ] * self.config.rounds
 
     def refresh_returns(self) -> None:
-        trace = self.config.trace
+        if (trace := self.config.trace) == "horizon":
+            trace = 1 - BOOTSTRAP / self.sampler.windows.stretch
         self.returns.copy_(lambda_returns(self.sampler, lambda steps: self.value(steps)[0], trace))
 
     def refresh_weights(self) -> None:
         self.refresh_returns()
         advantage = self.returns - self.sampler.scan(lambda batch: self.value(batch.now)[0])
-        scores = standardised(advantage, self.sampler.scan(lambda batch: batch.has_target))
+        scores = standardised(advantage, self.sampler.scan(lambda batch: batch.valid))
         self.weights.copy_(capped_exp(scores / self.config.temperature, self.config.max_weight))
 
     def value_losses(self, batch: Batch) -> Losses:
         errors = batch.lookup(self.returns) - self.value(batch.now)[0]
-        return {"value_loss": 0.5 * masked_mean(errors.square(), batch.has_target)}
+        return {"value_loss": 0.5 * batch.mean(errors.square())}
 
     def actor_losses(self, batch: Batch) -> Losses:
         weights = batch.lookup(self.weights)

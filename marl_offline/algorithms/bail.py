@@ -21,7 +21,7 @@ from marl_offline.algorithms.parts.whole_data import by_episode
 from marl_offline.data.batch import Batch
 from marl_offline.data.dataset import Ending
 from marl_offline.errors import InputError
-from marl_offline.maths.masked import agent_mean, exclude, masked_mean, moments
+from marl_offline.maths.masked import agent_mean, exclude, moments
 from marl_offline.maths.returns import accumulate
 from marl_offline.maths.weights import top_share
 from marl_offline.networks.actors import Actor
@@ -159,7 +159,7 @@ class BAIL(Algorithm):
         errors = self._envelope_error(self.bound(batch), batch.lookup(self.returns))
         sizes = [w.square().sum() / w.shape[1] for w in self.envelope.parameters()]
         return {
-            "envelope_loss": masked_mean(errors, batch.valid * batch.lookup(self.fitted)),
+            "envelope_loss": batch.mean(errors, batch.valid * batch.lookup(self.fitted)),
             "decay_loss": 0.5 * self.config.decay * torch.stack(sizes).sum(),
         }
 

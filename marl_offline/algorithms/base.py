@@ -118,8 +118,9 @@ class Algorithm(nn.Module):
     @property
     def target_rate(self) -> float:
         """Values travel a step for each 1/rate updates, so a long horizon needs a higher rate."""
-        rate = self.config.target_rate
-        return TARGET_RATE * self.sampler.windows.stretch if rate == "horizon" else rate
+        if (rate := self.config.target_rate) != "horizon":
+            return rate
+        return min(1, TARGET_RATE * self.config.target_every * self.sampler.windows.stretch)
 
     def target_of(self, source: Module) -> Module:
         """A copy that the trainer keeps moving towards `source`, at the configured rate."""

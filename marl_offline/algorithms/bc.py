@@ -15,7 +15,7 @@ from marl_offline.settings import Share
 
 class BCConfig(AlgorithmConfig):
     top: Share = 1.0
-    """The share of episodes to clone, from the highest return down. Ties are all kept."""
+    """The share of episodes to clone, from the highest return down. Ties stay or go together."""
 
 
 class BC(Algorithm):

@@ -14,7 +14,6 @@ from marl_offline.algorithms.parts.cloning import cloning_loss, output_size
 from marl_offline.algorithms.parts.q_learning import QLearning
 from marl_offline.data.batch import Batch
 from marl_offline.maths.distributions import certain
-from marl_offline.maths.masked import masked_mean
 from marl_offline.maths.weights import min_max_mix
 from marl_offline.networks.actors import Actor
 from marl_offline.networks.generators import VAE, Perturbation, Perturbed
@@ -78,13 +77,13 @@ class BCQ(Algorithm):
             chosen = greedy(self.q.online(ahead), self.behaviour, self.config.threshold)
             next_values, next_policy = self.q.target(ahead), certain(chosen, ahead.legal)
         values, behaviour = self.q.online(now), self.behaviour(now)
-        size = masked_mean(output_size(behaviour), batch.valid)
+        size = batch.mean(output_size(behaviour))
         cloning = cloning_loss(behaviour, batch) + LOGIT_DECAY * size
         losses = self.q.losses(batch, values, next_values(chosen)[0], next_values, next_policy)
         return losses | self.q.teaching(batch, values) | {"behaviour_loss": cloning}
 
     def vae_losses(self, batch: Batch) -> Losses:
-        return {"vae_loss": masked_mean(self.vae.error(batch.now), batch.valid)}
+        return {"vae_loss": batch.mean(self.vae.error(batch.now))}
 
     def critic_losses(self, batch: Batch) -> Losses:
         now, ahead, config = batch.now, batch.next, self.config
@@ -101,4 +100,4 @@ class BCQ(Algorithm):
         with torch.no_grad():
             proposal = self.vae.propose(now, self.vae.noise(now, 1))[0]
         value = self.q.online.first(now, self.perturbation(now, proposal))
-        return {"perturbation_loss": -masked_mean(value, batch.valid)}
+        return {"perturbation_loss": -batch.mean(value)}

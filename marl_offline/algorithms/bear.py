@@ -19,7 +19,6 @@ from marl_offline.algorithms.parts.q_learning import QLearning
 from marl_offline.data.batch import Batch
 from marl_offline.maths.distributions import Draws
 from marl_offline.maths.divergences import Kernel, one_hot_squared_mmd, squared_mmd
-from marl_offline.maths.masked import masked_mean
 from marl_offline.maths.weights import min_max_mix
 from marl_offline.networks.actors import Actor
 from marl_offline.networks.generators import VAE
@@ -86,7 +85,7 @@ class BEAR(Algorithm):
         values = self.q.online(now)
         losses = self.q.losses(batch, values, next_value, next_values, next_policy)
         if isinstance(self.behaviour, VAE):
-            losses["vae_loss"] = masked_mean(self.behaviour.error(now), batch.valid)
+            losses["vae_loss"] = batch.mean(self.behaviour.error(now))
         else:
             losses["behaviour_loss"] = cloning_loss(self.behaviour(now), batch)
         return losses | self.q.teaching(batch, values, self.actor)
@@ -107,4 +106,4 @@ class BEAR(Algorithm):
         mmd = (squared.clamp(min=0) + 1e-6).sqrt()
         value = value_weight * self.q.online(now).expected(draws)
         cost = self.multiplier.penalty(mmd - config.budget) - value
-        return {"actor_loss": masked_mean(cost, batch.valid), "mmd": masked_mean(mmd, batch.valid)}
+        return {"actor_loss": batch.mean(cost, batch.valid), "mmd": batch.mean(mmd)}

@@ -24,7 +24,6 @@ from marl_offline.algorithms.parts.q_learning import QLearning
 from marl_offline.data.batch import Batch, Steps
 from marl_offline.maths.distributions import Categorical, Distribution, Draws
 from marl_offline.maths.divergences import one_hot_squared_mmd, squared_mmd
-from marl_offline.maths.masked import masked_mean
 from marl_offline.networks.actors import Actor
 from marl_offline.networks.critics import Critic
 from marl_offline.settings import Count, NonNegative, Positive
@@ -133,8 +132,8 @@ class BRAC(Algorithm):
         penalty = self.alpha.penalty(divergence - (self.config.budget or 0))
         value = value_weight * self.q.online(batch.now).expected(draws)
         return {
-            "actor_loss": masked_mean(penalty - value, batch.valid),
-            "divergence": masked_mean(divergence, batch.valid),
+            "actor_loss": batch.mean(penalty - value),
+            "divergence": batch.mean(divergence),
         }
 
     def discriminator_losses(self, batch: Batch) -> Losses:
@@ -146,4 +145,4 @@ class BRAC(Algorithm):
         (slope,) = torch.autograd.grad(scores.sum(), between, create_graph=True)
         steepness = (((slope * now.legal).square().sum(-1) + 1e-12).sqrt() - 1).relu().square()
         loss = GRADIENT_PENALTY * steepness - self._dual(now, own)
-        return {"discriminator_loss": masked_mean(loss, batch.valid)}
+        return {"discriminator_loss": batch.mean(loss)}

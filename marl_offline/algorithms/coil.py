@@ -48,7 +48,7 @@ class COIL(Algorithm):
         self.focus = self.sampler.narrow()
         self.returns = self.sampler.episode_returns()
         self.register_buffer("pool", torch.ones_like(self.returns, dtype=torch.bool))
-        self.register_buffer("filter", self.returns.amin(0).clamp(max=0))
+        self.register_buffer("filter", self.returns.quantile(1 - TYPICAL, 0).clamp(max=0))
 
     def phases(self) -> list[Phase]:
         config = self.config

@@ -7,6 +7,7 @@ from pydantic import Field, model_validator
 from marl_offline.data.scaling import RewardScale
 from marl_offline.data.team import Sharing
 from marl_offline.maths.returns import Estimator
+from marl_offline.networks.acting import Acting
 from marl_offline.networks.layout import Shape
 from marl_offline.networks.mixers import MixerName
 from marl_offline.settings import Count, Fraction, Natural, Positive, Settings, Share
@@ -38,6 +39,8 @@ class AlgorithmConfig(Settings):
     """Widths of the hidden layers."""
     activation: Literal["relu", "silu"] = "relu"
     """The hidden layers' activation."""
+    layer_norm: bool = False
+    """Normalise a policy's hidden layers, so that their units cannot all fall silent."""
     length_layer: bool = False
     """Let the first of several hidden layers measure lengths of learned 2-D vectors."""
     recurrent: bool = False
@@ -47,7 +50,13 @@ class AlgorithmConfig(Settings):
     last_action: bool = False
     """Add an agent's previous action to its observation."""
     standardise: bool = True
-    """Standardise observations and the state, and clip them at 10 deviations."""
+    """Standardise observations and the state."""
+    robust: bool = True
+    """Keep outliers from [setting any scale](training.md#scaling). With `false`, scales follow
+    all values, inputs are clipped at 10 deviations, and the horizon follows the longest episode."""
+    acting: Acting = "auto"
+    """[How the policy acts](training.md#how-a-policy-acts): `greedy`, `sample`, `break_loops`, or a
+    temperature between 0 (greedy) and 1 (sample). `auto` chooses from the logs."""
     reward: Literal["team", "own"] = "team"
     """Learn from the mean of the agents' rewards, or from each agent's own."""
     optimiser: OptimiserName = "adam"
@@ -65,7 +74,13 @@ class AlgorithmConfig(Settings):
 
     def shape(self, hidden: tuple[int, ...] | None = None) -> Shape:
         lengths = self.length_layer and not self.recurrent
-        return Shape(hidden or self.hidden, self.recurrent, self.activation, length_layer=lengths)
+        return Shape(
+            hidden or self.hidden,
+            self.recurrent,
+            self.activation,
+            self.layer_norm,
+            length_layer=lengths,
+        )
 
     def any_recurrent(self) -> bool:
         return self.recurrent
@@ -81,8 +96,8 @@ class CriticConfig(AlgorithmConfig):
     """The further options of algorithms that learn values."""
 
     discount: Discount = "auto"
-    """γ. `auto` is 1 - 2.5/(longest episode), kept within 0.9 and 0.99, or 0.995 with
-    `target_rate=horizon`."""
+    """γ. `auto` [follows the episodes](algorithms.md#long-episodes), within 0.9 and 0.99, or 0.995
+    with `target_rate=horizon`."""
     reward_scale: RewardScale = "auto"
     """A factor on rewards. `auto` is 1/(their deviation), `horizon` is that divided by the
     [stretch](algorithms.md#long-episodes), and `range` is 1000/(the range of returns)."""
@@ -121,8 +136,9 @@ class CriticConfig(AlgorithmConfig):
 class TargetConfig(CriticConfig):
     """The further options of algorithms with target networks."""
 
-    target_rate: TargetRate = TARGET_RATE
-    """How far target networks move towards the trained ones. `horizon` is 0.02 × the stretch."""
+    target_rate: TargetRate = "horizon"
+    """How far target networks move towards the trained ones. `horizon` is 0.02 for each update,
+    times the [stretch](algorithms.md#long-episodes)."""
     target_every: Count = 1
     """Updates between moves of the target networks."""
 

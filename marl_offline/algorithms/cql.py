@@ -22,7 +22,7 @@ from marl_offline.algorithms.parts.q_learning import QLearning
 from marl_offline.algorithms.parts.soft_actor import Temperature
 from marl_offline.data.batch import Batch
 from marl_offline.maths.distributions import Distribution, certain, choices
-from marl_offline.maths.masked import exclude, masked_mean
+from marl_offline.maths.masked import exclude
 from marl_offline.networks.actors import Actor
 from marl_offline.networks.critics import ActionValues
 from marl_offline.networks.recipes import Deployable
@@ -140,5 +140,5 @@ class CQL(Algorithm):
             value = policy.log_prob(batch.now.actions) - self.temperature() * draws.log_probs[0]
         else:
             value = self.q.online(batch.now).expected(draws, self.temperature())
-        loss = -masked_mean(value, batch.valid)
+        loss = -batch.mean(value)
         return {"actor_loss": loss} | self.temperature.losses(batch, draws)

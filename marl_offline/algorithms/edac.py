@@ -12,7 +12,6 @@ from torch import Tensor
 from marl_offline.algorithms.base import Losses
 from marl_offline.algorithms.sac_n import SACN, SACNConfig
 from marl_offline.data.batch import Batch
-from marl_offline.maths.masked import masked_mean
 from marl_offline.settings import NonNegative
 
 
@@ -40,5 +39,5 @@ class EDAC(SACN):
         actions = now.actions.expand(self.config.critics, 1, *now.actions.shape).clone()
         values = self.q.online(now)(actions.requires_grad_())
         (gradients,) = torch.autograd.grad(values.sum(), actions, create_graph=True)
-        penalty = masked_mean(alignment(gradients[:, 0] * now.legal), batch.valid)
+        penalty = batch.mean(alignment(gradients[:, 0] * now.legal))
         return super().critic_losses(batch) | {"diversity_loss": self.config.diversity * penalty}

@@ -14,7 +14,6 @@ from marl_offline.algorithms.parts.cloning import cloning_loss
 from marl_offline.algorithms.parts.q_learning import QLearning
 from marl_offline.data.batch import Batch
 from marl_offline.maths.distributions import Categorical, choices
-from marl_offline.maths.masked import masked_mean
 from marl_offline.maths.weights import best_of_n_shares, min_max_mix
 from marl_offline.networks.actors import Actor
 from marl_offline.networks.generators import Autoregressive
@@ -63,7 +62,7 @@ class EMaQ(Algorithm):
     def behaviour_losses(self, batch: Batch) -> Losses:
         if isinstance(self.behaviour, Actor):
             return {"behaviour_loss": cloning_loss(self.behaviour(batch.now), batch)}
-        return {"behaviour_loss": -masked_mean(self.behaviour.log_prob(batch.now), batch.valid)}
+        return {"behaviour_loss": -batch.mean(self.behaviour.log_prob(batch.now))}
 
     def critic_losses(self, batch: Batch) -> Losses:
         ahead, config, next_policy = batch.next, self.config, None

@@ -28,13 +28,13 @@ import torch
 from torch import Tensor, nn
 
 from marl_offline.algorithms.base import Algorithm, Losses, Phase, Update
-from marl_offline.algorithms.config import Decay, MixingConfig, OptimiserName, TargetRate, Widths
+from marl_offline.algorithms.config import Decay, MixingConfig, OptimiserName, Widths
 from marl_offline.algorithms.parts.cloning import cloning_loss
 from marl_offline.algorithms.parts.coordination import Coordination, Teammates, adjustments
 from marl_offline.data.batch import Batch
 from marl_offline.data.scaling import RewardScale
 from marl_offline.maths.distributions import Distribution, Draws
-from marl_offline.maths.masked import agent_mean, exclude, masked_mean
+from marl_offline.maths.masked import agent_mean, exclude
 from marl_offline.maths.returns import traced_return
 from marl_offline.maths.weights import batch_softmax, capped_exp, effective_share, log_partition
 from marl_offline.networks.actors import Actor
@@ -44,6 +44,7 @@ from marl_offline.settings import Count, Fraction, Positive
 
 DEVIATION_RATE = 0.02  # how fast the temperatures' unit follows the batches
 LEAST_DEVIATION = 0.6  # of scaled reward; a critic errs more on rare actions than its fit shows
+LEAST_SUPPORT = 1e-3  # of the likeliest action's probability
 FINITE = 1e20  # what bounds ρ without `max_weight`
 LOGGED, DRAWN = 0, slice(1, None)  # the rows of an `Appraisal.table`
 
@@ -51,11 +52,11 @@ LOGGED, DRAWN = 0, slice(1, None)  # the rows of an `Appraisal.table`
 class ICQConfig(MixingConfig):
     steps: Count = 6000
     hidden: Widths = (128, 128, 128)
+    layer_norm: bool = True
     length_layer: bool = True
     optimiser: OptimiserName = "muon"
     weight_decay: Decay = 0.25
     reward_scale: RewardScale = "horizon"
-    target_rate: TargetRate = "horizon"
 
     temperature: Positive = 0.3
     """α in the policy's weights. A large value is cloning."""
@@ -74,7 +75,7 @@ class ICQConfig(MixingConfig):
     coordinate: bool = True
     """With `normaliser=behaviour` and a mixer, weigh actions by how they suit the teammates'."""
     early_focus: Decay = 3.5
-    """A step counts exp(-this × its time / the longest episode) in the policy's loss. It is
+    """A step counts exp(-this × its time / an episode's usual length) in the policy's loss. It is
     multiplied by the share of episodes that last that long, since survival can be the aim."""
     max_weight: Positive | None = 100.0
     """The cap on exp(advantage / α), and on ρ."""
@@ -130,7 +131,9 @@ class ICQ(Algorithm):
         self.target_mixer = self.target_of(self.mixer)
         self.coordination = None
         if config.coordinate and self.mixed and layout.agents > 1 and not self.by_batch:
-            shape = replace(config.shape(config.coordination_hidden), length_layer=False)
+            shape = replace(
+                config.shape(config.coordination_hidden), layer_norm=False, length_layer=False
+            )
             self.coordination = Coordination(layout, shape)
         self.register_buffer("deviation", torch.ones(layout.agents))
 
@@ -154,8 +157,8 @@ class ICQ(Algorithm):
 
         team_value = mixing(values.logged[0])
         losses = self.policy_losses(batch, policy, behaviour, appraisal)
-        losses["critic_loss"] = masked_mean((team_value - target).square(), batch.has_target)
-        losses["q"] = masked_mean(team_value, batch.valid)
+        losses["critic_loss"] = batch.mean((team_value - target).square())
+        losses["q"] = batch.mean(team_value)
         if coordination:
             losses |= coordination.losses(batch, target - team_value, behaviour)
         if not self.expects_target:
@@ -201,9 +204,10 @@ class ICQ(Algorithm):
         return rho.prod(-1, keepdim=True) if self.mixed else rho
 
     def improved(self, appraisal: Appraisal, temperature: float) -> Tensor:
-        """π* = μ ρ_i of each draw."""
-        exponents = self.exponents(appraisal, temperature)
-        return (appraisal.draws.log_shares + exponents[DRAWN]).softmax(0)
+        """π* = μ ρ_i of each draw. A clone never quite reaches 0 for what was not logged."""
+        exponents, log_shares = self.exponents(appraisal, temperature), appraisal.draws.log_shares
+        supported = log_shares > log_shares.amax(0) + math.log(LEAST_SUPPORT)
+        return exclude(log_shares + exponents[DRAWN], supported).softmax(0)
 
     # Policy evaluation
 
@@ -223,7 +227,7 @@ class ICQ(Algorithm):
             value = torch.where(acted > 0, weighted, mixing(values.state_value[0]))
         if not config.trace:
             return batch.target(value)
-        value, taken = batch.stand_in(value, ahead.present), batch.stand_in(taken, ahead.acted)
+        value, taken = batch.ahead(value), batch.stand_in(taken, ahead.acted)
         followed = value if config.as_released else taken  # the authors' code has ρ in δ's Q'(t)
         return traced_return(
             batch.reward, batch.discount, value, followed, config.trace * batch.goes_on
@@ -235,7 +239,7 @@ class ICQ(Algorithm):
         assert values.state_value is not None
         errors = (values.state_value[0] - values.logged[0].detach()).square()
         rho = self.team_rho(batch, replace(appraisal, teammates=None), batch.valid).detach()
-        return masked_mean(rho * errors, batch.valid)
+        return batch.mean(rho * errors)
 
     # Policy improvement
 
@@ -254,7 +258,7 @@ class ICQ(Algorithm):
             with torch.no_grad():
                 improved = self.improved(appraisal, config.temperature)
             log_probs = (improved * policy.log_prob(appraisal.draws.actions)).sum(0)
-            losses = {"actor_loss": -masked_mean(weights * log_probs, batch.valid)}
+            losses = {"actor_loss": -batch.mean(weights * log_probs)}
         else:
             losses = {"actor_loss": cloning_loss(policy, batch, rho * weights)}
         if not self.by_batch:
@@ -269,7 +273,7 @@ class ICQ(Algorithm):
 
         A noisy critic then moves the policy less, and a team's KL bound does not grow with it.
         """
-        draws, known = appraisal.draws, batch.has_target
+        draws, known = appraisal.draws, batch.valid
         state_value = appraisal.mixing(draws.mean(appraisal.values(draws.actions)[0]))
         size = agent_mean((target - state_value).square(), known).sqrt().clamp(min=LEAST_DEVIATION)
         self.deviation.lerp_(size, DEVIATION_RATE * known.amax((0, 1)))

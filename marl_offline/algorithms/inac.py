@@ -15,7 +15,6 @@ from marl_offline.algorithms.config import ReturnsConfig
 from marl_offline.algorithms.parts.cloning import cloning_loss
 from marl_offline.algorithms.parts.q_learning import QLearning
 from marl_offline.data.batch import Batch
-from marl_offline.maths.masked import masked_mean
 from marl_offline.maths.weights import capped_exp
 from marl_offline.networks.actors import Actor
 from marl_offline.networks.critics import Value
@@ -57,6 +56,6 @@ class InAC(Algorithm):
         weights = capped_exp(scores.detach(), self.config.max_weight).clamp(min=1e-8)
         return self.q.losses(batch, values, next_value, next_values, next_policy) | {
             "behaviour_loss": cloning_loss(behaviour, batch),
-            "value_loss": 0.5 * masked_mean((value - soft_value).square(), batch.valid),
+            "value_loss": 0.5 * batch.mean((value - soft_value).square()),
             "actor_loss": cloning_loss(policy, batch, weights),
         }

@@ -18,7 +18,7 @@ from marl_offline.algorithms.config import CriticConfig
 from marl_offline.algorithms.parts.conservative import uniform_actions, uniform_log_density
 from marl_offline.data.batch import Batch, Steps
 from marl_offline.maths.distributions import Distribution, choices
-from marl_offline.maths.masked import exclude, masked_mean
+from marl_offline.maths.masked import exclude
 from marl_offline.networks.actors import Actor
 from marl_offline.networks.critics import ActionValues, Critic
 from marl_offline.settings import Count, Positive
@@ -84,11 +84,11 @@ class InverseSoftQ(Algorithm):
         actions, scores = self.scores(values, policy, logged=True)
         value, later = config.temperature * scores.logsumexp(0), self.later_value(batch)
         rewards = values.logged[0] - later
-        gain = masked_mean(rewards, self.sampler.demonstrated(batch))
-        size = masked_mean(rewards.square(), batch.has_target) / (4 * config.leeway)
+        gain = batch.mean(rewards, self.sampler.demonstrated(batch))
+        size = batch.mean(rewards.square(), batch.has_target) / (4 * config.leeway)
         likelihood = (scores.detach().softmax(0) * policy.log_prob(actions)).sum(0)
         return {
-            "critic_loss": masked_mean(value - later, batch.valid) + size - gain,
-            "actor_loss": -masked_mean(likelihood, batch.valid),
+            "critic_loss": batch.mean(value - later) + size - gain,
+            "actor_loss": -batch.mean(likelihood),
             "recovered_reward": gain,
         }

@@ -17,7 +17,6 @@ from marl_offline.algorithms.config import ReturnsConfig
 from marl_offline.algorithms.parts.cloning import cloning_loss
 from marl_offline.algorithms.parts.q_learning import QLearning
 from marl_offline.data.batch import Batch
-from marl_offline.maths.masked import masked_mean
 from marl_offline.maths.weights import capped_exp
 from marl_offline.networks.actors import Actor
 from marl_offline.networks.critics import Value
@@ -55,6 +54,6 @@ class IQL(Algorithm):
         asymmetry = (config.expectile - (advantage < 0).float()).abs()
         weights = capped_exp(config.beta * advantage.detach(), config.max_weight)
         return self.q.losses(batch, self.q.online(now), next_value, None, next_policy) | {
-            "value_loss": masked_mean(asymmetry * advantage.square(), batch.valid),
+            "value_loss": batch.mean(asymmetry * advantage.square()),
             "actor_loss": cloning_loss(self.actor(now), batch, weights),
         }

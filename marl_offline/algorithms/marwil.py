@@ -16,7 +16,7 @@ from marl_offline.algorithms.config import CriticConfig
 from marl_offline.algorithms.parts.cloning import cloning_loss
 from marl_offline.algorithms.parts.whole_data import lambda_returns
 from marl_offline.data.batch import Batch
-from marl_offline.maths.masked import agent_mean, masked_mean
+from marl_offline.maths.masked import agent_mean
 from marl_offline.maths.weights import capped_exp
 from marl_offline.networks.actors import Actor
 from marl_offline.networks.critics import Value
@@ -58,7 +58,7 @@ class MARWIL(Algorithm):
         self.returns.copy_(lambda_returns(self.sampler, lambda steps: self.value(steps)[0], 1.0))
 
     def losses(self, batch: Batch) -> Losses:
-        config, mask = self.config, batch.has_target
+        config, mask = self.config, batch.valid
         advantage = batch.lookup(self.returns) - self.value(batch.now)[0]
         with torch.no_grad():
             rate = torch.where(self.squared_scale > 0, config.scale_rate, 1.0)
@@ -67,5 +67,5 @@ class MARWIL(Algorithm):
         weights = capped_exp(scores, config.max_weight)
         return {
             "actor_loss": cloning_loss(self.actor(batch.now), batch, weights),
-            "value_loss": 0.5 * masked_mean(advantage.square(), mask),
+            "value_loss": 0.5 * batch.mean(advantage.square(), mask),
         }

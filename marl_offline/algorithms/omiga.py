@@ -15,7 +15,7 @@ from marl_offline.algorithms.base import Losses, Phase, Update
 from marl_offline.algorithms.parts.cloning import cloning_loss
 from marl_offline.algorithms.parts.team_q import MixerConfig, TeamQ
 from marl_offline.data.batch import Batch
-from marl_offline.maths.masked import BATCH_AND_TIME, exclude, masked_mean
+from marl_offline.maths.masked import BATCH_AND_TIME, exclude
 from marl_offline.networks.actors import Actor
 from marl_offline.networks.critics import Value
 from marl_offline.settings import Positive
@@ -55,6 +55,6 @@ class OMIGA(TeamQ):
         weights = clipped.exp()
         errors = weights * (1 + exponents - exponents.detach()) - exponents  # exp(z) - z
         return self.q.losses(batch, self.together(now), next_value) | {
-            "value_loss": masked_mean(errors * (-largest).exp(), batch.valid),
+            "value_loss": batch.mean(errors * (-largest).exp()),
             "actor_loss": cloning_loss(self.actor(now), batch, weights),
         }

@@ -13,7 +13,6 @@ from marl_offline.algorithms.base import Losses
 from marl_offline.algorithms.parts.cloning import distance
 from marl_offline.algorithms.parts.td3 import TD3, TD3Config, intended, scale_free, smoothed
 from marl_offline.data.batch import Batch
-from marl_offline.maths.masked import masked_mean
 from marl_offline.settings import NonNegative
 
 
@@ -43,4 +42,4 @@ class ReBRAC(TD3):
         policy = self.actor(batch.now)
         value = scale_free(self.q.online(batch.now).expected(intended(policy)), batch.valid)
         cloning = self.config.actor_penalty * distance(policy, batch.now.actions)
-        return {"actor_loss": masked_mean(cloning - value, batch.valid)}
+        return {"actor_loss": batch.mean(cloning - value)}

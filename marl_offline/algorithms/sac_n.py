@@ -13,7 +13,6 @@ from marl_offline.algorithms.config import ReturnsConfig
 from marl_offline.algorithms.parts.q_learning import QLearning
 from marl_offline.algorithms.parts.soft_actor import Temperature
 from marl_offline.data.batch import Batch
-from marl_offline.maths.masked import masked_mean
 from marl_offline.networks.actors import Actor
 from marl_offline.settings import Count, Positive
 
@@ -42,7 +41,7 @@ class SACN(Algorithm):
     def actor_losses(self, batch: Batch) -> Losses:
         draws = self.actor(batch.now).draws()
         value = self.q.online(batch.now).expected(draws, self.temperature())
-        loss = -masked_mean(value, batch.valid)
+        loss = -batch.mean(value)
         return {"actor_loss": loss} | self.temperature.losses(batch, draws)
 
     def critic_losses(self, batch: Batch) -> Losses:

@@ -13,7 +13,6 @@ from marl_offline.algorithms.base import Losses
 from marl_offline.algorithms.parts.cloning import mean_distance
 from marl_offline.algorithms.parts.td3 import TD3, TD3Config, intended, scale_free, smoothed
 from marl_offline.data.batch import Batch
-from marl_offline.maths.masked import masked_mean
 from marl_offline.settings import NonNegative
 
 
@@ -38,4 +37,4 @@ class TD3BC(TD3):
         draws = intended(policy)
         value = scale_free(draws.mean(self.q.online.first(now, draws.actions)), batch.valid)
         cloning = mean_distance(policy, now.actions)
-        return {"actor_loss": masked_mean(cloning - self.config.alpha * value, batch.valid)}
+        return {"actor_loss": batch.mean(cloning - self.config.alpha * value)}

@@ -38,6 +38,7 @@ def export(run: Path, words: Words = None, as_json: Json = False) -> None:
     """Write a policy as a program that runs without this package.
 
     RUN out=policy.onnx|policy.pt2 [agent=NAME] [present=true]
+    [acting=greedy|sample|break_loops|TEMPERATURE]
     """
     settings = read_settings(words, "out")
 

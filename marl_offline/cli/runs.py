@@ -22,7 +22,7 @@ def train(words: Words = None, as_json: Json = False) -> None:
 def evaluate(run: Path, words: Words = None, as_json: Json = False) -> None:
     """Play a trained policy in an environment.
 
-    RUN [env=ENV] [episodes=N] [seed=S]
+    RUN [env=ENV] [episodes=N] [seed=S] [acting=greedy|sample|break_loops|TEMPERATURE]
     """
     answer(lambda: mo.evaluate(run, **read_settings(words)), as_json)
 

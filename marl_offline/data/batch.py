@@ -7,6 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from marl_offline.maths.masked import agent_mean, masked_mean
+
 
 @dataclass(frozen=True)
 class Steps:
@@ -39,6 +41,8 @@ class Batch:
     discount: Tensor  # [B, T, A]: γ, or 0 after a terminal step
     rows: Tensor  # [B, T, A]: positions in a flat `[row, agent]` table; see `lookup`
     team_reward: bool
+    independent: bool = False  # each agent has weights of its own
+    has_successors: bool = False  # whether every step of the data is terminal or has one
 
     def _slots(self, first: int, extra: int) -> Steps:
         length = self.reward.shape[1]
@@ -66,13 +70,16 @@ class Batch:
     @cached_property
     def has_target(self) -> Tensor:
         """Valid steps that are terminal or have a successor."""
-        return self.valid * self.reaches_target
-
-    @cached_property
-    def reaches_target(self) -> Tensor:
-        """Like `has_target`, but under a team reward also for agents that sit the step out."""
         known = torch.maximum(self.anyone(self.next.present), (self.discount == 0).float())
-        return self.anyone(self.valid) * known
+        return self.valid * known
+
+    def mean(self, values: Tensor, mask: Tensor | None = None) -> Tensor:
+        """The mean over the valid steps, or those of `mask`, and over any leading axes.
+
+        Steps count alike. Independent agents are averaged apart, so none scales another's loss.
+        """
+        mask = self.valid if mask is None else mask
+        return agent_mean(values, mask).mean() if self.independent else masked_mean(values, mask)
 
     def anyone(self, mask: Tensor) -> Tensor:
         """Under a team reward, whether `mask` holds for any agent; otherwise `mask` itself."""
@@ -89,14 +96,23 @@ class Batch:
         mean = values.sum(-1, keepdim=True) / mask.sum(-1, keepdim=True).clamp(min=1)
         return values + (1 - mask) * mean
 
+    def ahead(self, next_value: Tensor) -> Tensor:
+        """What follows each step. Without a successor, that is the mean of the batch's others."""
+        values = self.stand_in(next_value, self.next.present)
+        if self.has_successors:
+            return values
+        known = self.anyone(self.next.present)
+        usual = agent_mean(values, known * self.anyone(self.valid) * (self.discount > 0))
+        return values + (1 - known) * usual[..., None, None, :]
+
     def target(self, next_value: Tensor) -> Tensor:
         """The one-step target `r + γ (1 - d) v`."""
-        return self.reward + self.discount * self.stand_in(next_value, self.next.present)
+        return self.reward + self.discount * self.ahead(next_value)
 
     @cached_property
     def goes_on(self) -> Tensor:
-        """Where the window's next step has a target, so that a return can pass through it."""
-        following = self.reaches_target[:, 1:]
+        """Where the window holds a next step, so that a return can pass through it."""
+        following = self.anyone(self.valid)[:, 1:]
         return torch.cat([following, torch.zeros_like(self.reward[:, :1])], 1)
 
     def lookup(self, table: Tensor) -> Tensor:

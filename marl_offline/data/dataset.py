@@ -21,6 +21,12 @@ NAMING_KEYS = ("columns", "choices", "aliases")  # of `origin`; a policy carries
 CHUNK_VALUES = 1 << 20
 
 
+def chunks(count: int, width: int) -> Iterator[slice]:
+    """Ranges of `count` items of `width` values, each of which needs little memory."""
+    size = max(1, CHUNK_VALUES // width)
+    return (slice(start, start + size) for start in range(0, count, size))
+
+
 class Ending(IntEnum):
     TERMINAL = 0
     TIMEOUT = 1
@@ -149,9 +155,7 @@ class Dataset:
 
     def chunks(self) -> Iterator[slice]:
         """Row ranges small enough that a pass over the data needs little memory."""
-        widest = max(array[:1].size for array in self.arrays().values())
-        size = max(1, CHUNK_VALUES // widest)
-        return (slice(start, start + size) for start in range(0, self.rows, size))
+        return chunks(self.rows, max(array[:1].size for array in self.arrays().values()))
 
     @cached_property
     def fingerprint(self) -> str:

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from marl_offline.data.batch import Batch, Steps
 from marl_offline.data.dataset import Dataset
+from marl_offline.data.robust import usual_length
 from marl_offline.data.scaling import Scaling
 from marl_offline.data.spaces import Array
 
@@ -24,6 +25,7 @@ class Windows:
     discount: float
     team_reward: bool
     last_action: bool
+    independent: bool = False
 
     @property
     def stretch(self) -> float:
@@ -34,6 +36,13 @@ class Windows:
 def derived_arrays(data: Dataset) -> dict[str, Array]:
     """What a sampler needs for each row, besides the stored arrays."""
     return {"is_step": data.is_step[:, None], "elapsed": data.elapsed()[:, None]}
+
+
+def _has_successors(data: Dataset, team_reward: bool) -> bool:
+    acted, goes_on = data.acted()[:-1], ~data.terminals[:-1]
+    if team_reward:
+        return not (acted.any(1) & goes_on.any(1) & ~data.present[1:].any(1)).any()
+    return not (acted & goes_on & ~data.present[1:]).any()
 
 
 class Focus(nn.Module):
@@ -76,10 +85,11 @@ class Sampler:
         offsets = torch.arange(-windows.burn_in, windows.length + 1, device=self.device)
         self.offsets = offsets[:, None]
         self.focus: Focus | None = None
+        self.has_successors = not self.grows and _has_successors(data, windows.team_reward)
 
     def measure_episodes(self, data: Dataset) -> None:
-        self.longest = int(data.lengths.max())
-        self.full_length_share = float((data.lengths == self.longest).mean())
+        self.usual_length = usual_length(data.lengths)
+        self.full_length_share = float((data.lengths >= self.usual_length).mean())
 
     def episode_returns(self) -> Tensor:
         """Raw returns, as `[episode, 1]` for the team or `[episode, agent]` for own rewards."""
@@ -100,9 +110,9 @@ class Sampler:
         return batch.valid
 
     def progress(self, batch: Batch) -> Tensor:
-        """How far each step is into its episode, as a share of the longest one."""
+        """How far each step is into its episode, as a share of the usual length."""
         elapsed = self.tensors["elapsed"].view(-1)[batch.rows // len(self.agents)]
-        return (elapsed / self.longest).clamp(max=1)
+        return (elapsed / self.usual_length).clamp(max=1)
 
     def draw(self) -> Batch:
         shape, focus = (self.windows.count, 1, 1), self.focus
@@ -135,6 +145,8 @@ class Sampler:
             discount=(~terminal).float() * self.windows.discount,
             rows=steps * len(self.agents) + self.agents,
             team_reward=self.windows.team_reward,
+            independent=self.windows.independent,
+            has_successors=self.has_successors,
         )
 
     def _take(self, name: str, rows: Tensor) -> Tensor:

@@ -22,6 +22,10 @@ from marl_offline.errors import InputError, unknown
 
 ActionKind = Literal["discrete", "continuous", "multi_discrete"]
 Sharing = Literal["shared", "independent", "grouped"]
+ANT_ADVICE = (  # for 111 observations, where Ant-v4 has 27 and Ant-v5 has 105
+    " D4RL's Ant fits env=gymnasium:Ant-v4 env_args.use_contact_forces=true "
+    "env_args.contact_force_range=[0,0]."
+)
 
 
 class Agent(Record):
@@ -193,6 +197,7 @@ def _same_actions(ours: ActionSpace, theirs: ActionSpace, team: Team) -> bool:
 
 
 def _mismatch(name: str, what: str, ours: Space, theirs: Space) -> InputError:
+    advice = ANT_ADVICE * (ours.width == 111 and theirs.width in (27, 105))
     return InputError(
-        f"The {what} of {name} are {ours} in the data, but {theirs} in the environment."
+        f"The {what} of {name} are {ours} in the data, but {theirs} in the environment.{advice}"
     )

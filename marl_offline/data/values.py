@@ -31,8 +31,10 @@ def _flatten(space: Space, value: Any, dtype: str) -> Array:
     return as_type(value, dtype).ravel()
 
 
-def pack_observations(team: Team, observations: Mapping[str, Any]) -> tuple[Array, Array]:
-    """`[agent, width]` observations, and which agents have one."""
+def pack_observations(
+    team: Team, observations: Mapping[str, Any], gaps: bool = False
+) -> tuple[Array, Array]:
+    """`[agent, width]` observations, and which agents have one. `gaps` allows missing values."""
     packed = np.zeros((len(team), team.observation_width), team.observation_dtype)
     widths = []
     for row, agent in zip(packed, team.agents, strict=True):
@@ -55,7 +57,7 @@ def pack_observations(team: Team, observations: Mapping[str, Any]) -> tuple[Arra
         raise InputError(
             f"The widest observation has {max(widths)} values, not {team.observation_width}."
         )
-    if not np.isfinite(packed).all():
+    if not (gaps or np.isfinite(packed).all()):
         name = team.names[np.isfinite(packed).all(1).argmin()]
         raise InputError(f"The observation of {name} holds NaN or infinity.")
     return packed, np.array([name in observations for name in team.names])

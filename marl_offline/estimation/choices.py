@@ -41,7 +41,7 @@ def _is_inferred(team: Team) -> bool:
 
 def choices_of(policy: Policy, data: Dataset, seed: int) -> Choices:
     seen, places = as_seen_by(policy, data)
-    recurrent, rng = sum(policy.memory_parts[:-1]), np.random.default_rng(seed)
+    recurrent, rng = policy.recurrent_width, np.random.default_rng(seed)
     narrow = projection(len(places) * recurrent, MEMORY_FEATURES)
     summary = torch.zeros(data.rows, min(len(places) * recurrent, MEMORY_FEATURES))
     actions = np.zeros_like(seen.actions)
@@ -60,7 +60,9 @@ def choices_of(policy: Policy, data: Dataset, seed: int) -> Choices:
             summary[rows] = narrow(torch.tensor(memory[..., :recurrent]).flatten(1))
             if policy.layout.last_action:  # the logged one led to the next row
                 logged = policy.scaling.as_vector(torch.from_numpy(seen.actions[rows]))
-                memory[..., recurrent:] = logged.numpy() * present[..., None]
+                memory[..., recurrent:][..., : logged.shape[-1]] = (
+                    logged.numpy() * present[..., None]
+                )
     actions = fit_width(actions[:, np.argsort(places)], data.team.action_columns)
     deviation = (summary - summary.mean(0)).square().mean(0).sqrt().clamp(min=1e-6)
     return Choices(policy, places, actions, (summary - summary.mean(0)) / deviation)

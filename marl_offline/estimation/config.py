@@ -20,7 +20,7 @@ class ModelOptions(Settings):
 
 class FitOptions(Settings):
     steps: Count | None = None
-    """Updates of the critics. By default 20 for each step of the longest episode, or 2,000."""
+    """Updates of the critics. By default 20 for each step of the horizon, or 2,000."""
     ensemble: Annotated[Count, Field(ge=2, le=32)] = 4
     """Critics for each policy, and models. Their mean is an estimate, their spread its interval."""
     hidden: Widths = (64, 64)

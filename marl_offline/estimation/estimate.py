@@ -11,8 +11,11 @@ from scipy import stats
 
 from marl_offline.algorithms import AlgorithmConfig
 from marl_offline.console import progress_bar
-from marl_offline.data.dataset import Dataset
+from marl_offline.data.building import build_dataset
+from marl_offline.data.dataset import ROW_FIELDS, Dataset, Ending
 from marl_offline.data.formats import LoadOptions, load_dataset
+from marl_offline.data.rare_rewards import pool_rare_rewards
+from marl_offline.data.robust import usual_length
 from marl_offline.errors import DataWarning, InputError
 from marl_offline.estimation.behaviour import Behaviour
 from marl_offline.estimation.choices import as_seen_by, choices_of
@@ -30,6 +33,7 @@ from marl_offline.threads import cpu_threads, default_threads
 
 Source = Policy | PathLike
 MIN_EPISODES = 10
+WHOLE_EPISODES = 0.99  # the share that the horizon covers
 MIN_STEPS, STEPS_PER_HORIZON = 2000, 20  # values travel back by about a step in five updates
 TOGETHER = 4  # policies whose critics are stacked
 FIXED: Row = {"optimiser": "adam", "schedule": "cosine", "activation": "silu"}
@@ -58,7 +62,7 @@ def estimate(runs: Source | Sequence[Source], data: Any, **options: Any) -> list
         )
     threads = config.threads or default_threads()
     with torch.random.fork_rng([]), torch.no_grad(), cpu_threads(threads):
-        rows = _estimates(policies, JointLog(logs), config)
+        rows = _estimates(policies, JointLog(_within_horizon(logs)), config)
     ranks = stats.rankdata([-row["value"] for row in rows], "min").tolist()
     return [
         {"run": name, "rank": int(rank)} | row | {"trained_on_data": trained}
@@ -86,6 +90,23 @@ def _loaded(source: Any, config: EstimateConfig, policies: dict[str, Policy]) ->
         except InputError as error:
             raise InputError(f"{name} does not fit the data. {error}") from None
     return data
+
+
+def _within_horizon(data: Dataset) -> Dataset:
+    """The logs without glitched rewards, and with the few longest episodes timed out."""
+    data, notes = pool_rare_rewards(data)
+    for note in notes:
+        warnings.warn(note, DataWarning, stacklevel=3)
+    horizon = usual_length(data.lengths, WHOLE_EPISODES)
+    if not (longer := data.lengths > horizon).any():
+        return data
+    kept = data.elapsed() <= horizon
+    rows: Row = {name: array[kept] for name, array in data.arrays().items() if name in ROW_FIELDS}
+    lengths, endings = (
+        data.lengths.clip(max=horizon),
+        np.where(longer, Ending.TIMEOUT, data.endings),
+    )
+    return build_dataset(data.team, lengths=lengths, endings=endings, **rows)
 
 
 def _estimates(policies: list[Policy], log: JointLog, config: EstimateConfig) -> list[Row]:
@@ -116,7 +137,7 @@ def _estimates(policies: list[Policy], log: JointLog, config: EstimateConfig) ->
 
 def _groups(policies: list[Policy]) -> Iterator[list[int]]:
     """Critics stack if their policies' memories are equally wide."""
-    widths = [sum(policy.memory_parts[:-1]) for policy in policies]
+    widths = [policy.recurrent_width for policy in policies]
     for width in sorted(set(widths)):
         alike = [index for index, own in enumerate(widths) if own == width]
         yield from (alike[first : first + TOGETHER] for first in range(0, len(alike), TOGETHER))

@@ -56,7 +56,7 @@ class FittedQ(Algorithm):
         rows = batch.rows.view(self.config.ensemble, -1)
         weights = self.episode_weights.gather(1, self.sampler.episode[rows])
         errors = self._errors(batch, rows, self.targets) / self.by_time[1, 0]
-        squares = weights * batch.has_target.view_as(rows) * errors.square()
+        squares = weights * batch.valid.view_as(rows) * errors.square()
         return {"critic_loss": squares.mean(-1).sum()}
 
     def at_starts(self) -> Tensor:
@@ -80,8 +80,9 @@ class FittedQ(Algorithm):
         """`rows` are the batch's, as `[1 or critic, row]`."""
         with torch.no_grad():
             next_rows = (rows + 1) % self.sampler.rows
-            low, high = self.by_time[2:, self.sampler.time[next_rows]]
+            typical, _, low, high = self.by_time[:, self.sampler.time[next_rows]]
             next_value = self._value(ahead, batch.next, next_rows).clamp(low, high)
+            next_value = torch.where(batch.next.present.view_as(rows) > 0, next_value, typical)
             target = batch.reward.view_as(rows) + batch.discount.view_as(rows) * next_value
         return target - self._value(self.critics, batch.now, rows, logged=True)
 

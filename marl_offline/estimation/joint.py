@@ -11,7 +11,7 @@ from marl_offline.algorithms import Algorithm, AlgorithmConfig
 from marl_offline.data.building import build_dataset
 from marl_offline.data.dataset import Dataset, Ending
 from marl_offline.data.sampling import Sampler, Windows
-from marl_offline.data.scaling import Scaling
+from marl_offline.data.scaling import Scaling, unsquash
 from marl_offline.data.spaces import Array, Box
 from marl_offline.data.team import Team
 from marl_offline.training.engines import default_engine
@@ -28,8 +28,7 @@ class JointLog(Sampler):
 
     def __init__(self, source: Dataset) -> None:
         self.source, self.horizon = source, int(source.lengths.max())
-        self.team_scaling = Scaling(source.team, source.state_width, standardise=True)
-        self.team_scaling.fit_inputs(source, source.team.weight_sets("independent"))
+        self.team_scaling = Scaling.of_inputs(source, source.team.weight_sets("independent"))
         self.episode = torch.from_numpy(np.repeat(np.arange(source.episodes), source.lengths + 1))
         self.starts = torch.from_numpy(source.first_rows)
         self.time = torch.from_numpy(source.elapsed()).long()
@@ -58,7 +57,9 @@ class JointLog(Sampler):
     def observations(self, features: Tensor) -> Array:
         """`[row, agent, width]` raw observations, from features that were not projected."""
         affine = self.team_scaling.observation
-        return (features[:, self.observation_columns] * affine.scale + affine.shift).numpy()
+        return (
+            unsquash(features[:, self.observation_columns]) * affine.scale + affine.shift
+        ).numpy()
 
     def fit(self, algorithm: type[Algorithm], config: AlgorithmConfig, seed: int) -> Algorithm:
         """The batches depend on the seed alone, however many networks there are."""

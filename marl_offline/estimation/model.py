@@ -18,6 +18,7 @@ from marl_offline.algorithms.base import Algorithm, Losses, Phase, Update
 from marl_offline.algorithms.config import AlgorithmConfig
 from marl_offline.data.batch import Batch
 from marl_offline.data.building import fit_width
+from marl_offline.data.scaling import LINEAR
 from marl_offline.estimation.joint import CLOCK, JointLog
 from marl_offline.networks.layers import MLP
 from marl_offline.networks.layout import Shape
@@ -30,6 +31,7 @@ MAX_ROWS = 10_000  # for the least squares, and for the check
 # A column that is drawn anew at each step leaves a half.
 MAX_REWARD_ERROR, MAX_MEAN_ERROR, MAX_COLUMN_ERROR = 0.2, 0.1, 0.4
 STARTS = 1000  # for each member
+FAR = LINEAR + 3  # a squashed value of about 25 deviations
 RIDGE = 1e-6
 SMOOTH = 0.1  # larger reward errors count linearly, so that jumps do not drown out the rest
 _learned: dict[object, "Model | str"] = {}  # small, and a sweep's cells all need the same one
@@ -61,14 +63,15 @@ class Model(nn.Module):
     def __init__(self, log: JointLog, members: int, shape: Shape) -> None:
         super().__init__()
         states, actions = log.tensors["observations"][:, 0, :-CLOCK], log.tensors["actions"][:, 0]
-        known = log.data.is_step[:-1] & log.data.present[1:, 0]
+        usual = _is_usual(states).numpy()
+        known = (log.data.is_step & usual)[:-1] & (log.data.present[:, 0] & usual)[1:]
         rows = _at_most(MAX_ROWS, torch.from_numpy(np.flatnonzero(known)))
         inputs = F.pad(torch.cat([states[rows], actions[rows]], 1), (0, 1), value=1).double()
         changes = states[rows + 1] - states[rows]
         self.pace = changes.square().mean(0).sqrt().clamp(min=1e-6)
         gram = inputs.T @ inputs + RIDGE * len(rows) * torch.eye(inputs.shape[1])
         self.linear = torch.linalg.solve(gram, inputs.T @ (changes / self.pace).double()).float()
-        self.states = states.aminmax(dim=0)
+        self.states = states[usual].aminmax(dim=0)
         rewards = log.tensors["rewards"][log.data.is_step]
         self.rewards, self.reward_mean = rewards.aminmax(), rewards.mean()
         self.reward_scale = rewards.std().clamp(min=1e-6)
@@ -170,7 +173,7 @@ def learned_model(log: JointLog, config: ModelConfig, seed: int) -> Model | str:
     """A model that passed its check, or the reason why there is none."""
     if reason := _unfit(log):
         return reason
-    key = (log.source.fingerprint, repr(log.source.team), repr(config), seed)
+    key = (log.source.identity, repr(config), seed)
     if key not in _learned:
         fitting = cast(ModelFitting, log.fit(ModelFitting, config, seed))
         _learned[key] = fitting.obstacle() or fitting.model
@@ -180,8 +183,14 @@ def learned_model(log: JointLog, config: ModelConfig, seed: int) -> Model | str:
 def _transitions(batch: Batch, parts: int) -> list[Tensor]:
     """States, actions, changes, and where a change is known, as `[part, row, ...]`."""
     now, after = (steps.observations[..., :-CLOCK] for steps in (batch.now, batch.next))
-    columns = (now, batch.now.actions, after - now, batch.next.present)
+    known = batch.next.present * _is_usual(now) * _is_usual(after)
+    columns = (now, batch.now.actions, after - now, known)
     return [column[:, 0, 0].unflatten(0, (parts, -1)) for column in columns]
+
+
+def _is_usual(states: Tensor) -> Tensor:
+    """The jump to or from a glitched observation is no part of the dynamics."""
+    return states.abs().amax(-1) < FAR
 
 
 def _at_most(count: int, rows: Tensor) -> Tensor:

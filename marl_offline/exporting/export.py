@@ -15,15 +15,14 @@ from marl_offline.errors import InputError, require, unknown
 from marl_offline.exporting.graphs import AgentStep, TeamStep
 from marl_offline.exporting.manifest import manifest
 from marl_offline.files import PathLike, atomic, expanded
-from marl_offline.policy import Policy, load_policy
+from marl_offline.policy import Policy, PolicyOptions, load_policy
 from marl_offline.rollout.options import Text
-from marl_offline.settings import Settings
 
 METADATA_KEY = "marl_offline"
 OPSET = 18
 
 
-class ExportConfig(Settings):
+class ExportConfig(PolicyOptions):
     out: Path
     """The file to write. Its suffix decides the format: `.onnx`, or `.pt2` for `torch.export`."""
     agent: Text | None = None
@@ -45,7 +44,7 @@ def export(policy: Policy | PathLike, out: PathLike, **options: Any) -> dict[str
         raise InputError(f"{path} exists, and is no earlier export. Choose another path.")
     if path.suffix == ".onnx":
         require("onnxscript", "onnx")
-    policy = load_policy(policy)
+    policy = load_policy(policy, config.acting)
     names = policy.team.names
     if config.agent not in (None, *names):
         raise unknown("agent", str(config.agent), names)

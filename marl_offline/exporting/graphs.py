@@ -30,7 +30,7 @@ class TeamStep(nn.Module):
             self.examples["legal"] = slots.repeat(EXAMPLE_BATCH, 1, 1)
         for name, width in {
             "memory": policy.memory_width,
-            "noise": policy.actor.noise_width,
+            "noise": policy.noise_width,
         }.items():
             if width:
                 self.examples[name] = torch.zeros(*axes, width)
@@ -47,6 +47,11 @@ class TeamStep(nn.Module):
         given = dict(zip(self.inputs, inputs, strict=True))
         observations = given["observations"]
         nothing = observations[..., :0].float()
+        if observations.is_floating_point() and not self.policy.filling:  # a file cannot refuse
+            usual = self.policy.scaling.observation.shift
+            observations = torch.where(observations.isfinite(), observations, usual)
+        for name in given.keys() & {"memory", "noise"}:
+            given[name] = torch.where(given[name].isfinite(), given[name], 0)
         actions, memory = self.policy(
             observations,
             given.get("legal", self.policy.scaling.slots.expand(observations.shape[0], -1, -1)),
@@ -105,4 +110,6 @@ def _alone(policy: Policy, place: int) -> Policy:
     for module in set(alone.scaling.modules()) - {alone.scaling.state}:
         for name, buffer in list(module.named_buffers(recurse=False)):
             setattr(module, name, buffer[[place]])
+    if alone.filling:
+        alone.filling.medians = alone.filling.medians[[place]]
     return alone

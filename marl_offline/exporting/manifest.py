@@ -30,6 +30,8 @@ def manifest(policy: Policy, step: TeamStep | AgentStep, places: list[int]) -> d
     return {
         "version": VERSION,
         "trained": {key: policy.origin.get(key) for key in ("algo", "seed", "step")},
+        "acting": policy.acting,
+        "missing": None if policy.sentinels is None else list(policy.sentinels),
         "inputs": _tensors(step.examples),
         "outputs": _tensors(results),
         "agents": [

@@ -38,7 +38,7 @@ class Distribution(ABC):
     @property
     @abstractmethod
     def mode(self) -> Tensor:
-        """The action taken when deployed."""
+        """The likeliest action."""
 
     @abstractmethod
     def log_prob(self, actions: Tensor) -> Tensor: ...
@@ -46,6 +46,10 @@ class Distribution(ABC):
     @abstractmethod
     def sample(self, count: int) -> tuple[Tensor, Tensor]:
         """`count` actions along a new first axis, and their log-probabilities."""
+
+    @abstractmethod
+    def tempered(self, noise: Tensor, temperature: Tensor | float) -> Tensor:
+        """A sample, from a standard normal value for each slot. Temperature 0 gives the mode."""
 
     def draws(self, count: int = 1) -> Draws:
         actions, log_probs = self.sample(count)
@@ -74,6 +78,12 @@ def _gumbel(count: int, like: Tensor) -> Tensor:
     return -(-torch.rand(count, *like.shape, device=like.device).clamp(min=1e-20).log()).log()
 
 
+def as_gumbel(noise: Tensor) -> Tensor:
+    """Standard normal values as Gumbel ones of the same quantiles."""
+    below = 0.5 + 0.5 * torch.erf(noise / math.sqrt(2))
+    return -(-below.clamp(1e-7, 1 - 1e-7).log()).log()
+
+
 class Categorical(Distribution):
     """Tables have the choice axis first, where a softmax over few choices is fastest."""
 
@@ -96,6 +106,9 @@ class Categorical(Distribution):
     def sample(self, count: int) -> tuple[Tensor, Tensor]:
         actions = best(self.logits + _gumbel(count, self.logits), 1)
         return actions, self.log_prob(actions)
+
+    def tempered(self, noise: Tensor, temperature: Tensor | float) -> Tensor:
+        return best(self.logits + (temperature * as_gumbel(noise)).movedim(-1, 0))
 
     def draws(self, count: int = 1) -> Draws:
         return Draws(choices(self.legal), self.log_probs.clamp(min=-1e4), self.log_probs)
@@ -128,6 +141,9 @@ class Factored(Distribution):
     def sample(self, count: int) -> tuple[Tensor, Tensor]:
         actions = self._one_hot(self.logits + _gumbel(count, self.logits))
         return actions, self.log_prob(actions)
+
+    def tempered(self, noise: Tensor, temperature: Tensor | float) -> Tensor:
+        return self._one_hot(self.logits + (temperature * as_gumbel(noise)).view_as(self.logits))
 
 
 class Gaussian(Distribution):
@@ -163,3 +179,6 @@ class Gaussian(Distribution):
     def sample(self, count: int) -> tuple[Tensor, Tensor]:
         raw = self.raw_sample(count)
         return self.bounded(raw), self.raw_log_prob(raw)
+
+    def tempered(self, noise: Tensor, temperature: Tensor | float) -> Tensor:
+        return self.bounded(self.mean + temperature * self.log_std.exp() * noise)

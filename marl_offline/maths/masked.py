@@ -1,4 +1,4 @@
-"""Reductions over valid steps. Statistics stay per agent, so that learners can be isolated."""
+"""Reductions over valid steps. Statistics for each agent let learners be isolated."""
 
 import torch
 from torch import Tensor
@@ -9,15 +9,20 @@ BATCH_AND_TIME = (-3, -2)
 
 def agent_mean(values: Tensor, mask: Tensor) -> Tensor:
     """`[..., agent]`: each agent's mean over its valid steps, or 0 if it has none."""
-    if values.shape[-3:-1] != mask.shape[-3:-1] or values.shape[-1] not in (1, mask.shape[-1]):
-        raise ValueError(f"values {tuple(values.shape)} do not fit the mask {tuple(mask.shape)}")
+    _require_fit(values, mask)
     shares = mask / mask.sum(BATCH_AND_TIME, keepdim=True).clamp(min=1)
     return (values * shares).sum(BATCH_AND_TIME)
 
 
 def masked_mean(values: Tensor, mask: Tensor) -> Tensor:
-    """The mean of the agents' means, and over any leading axes."""
-    return agent_mean(values, mask).mean()
+    """The mean over valid steps, whichever agent's they are, and over any leading axes."""
+    _require_fit(values, mask)
+    return (values * (mask / mask.sum().clamp(min=1))).sum((-3, -2, -1)).mean()
+
+
+def _require_fit(values: Tensor, mask: Tensor) -> None:
+    if values.shape[-3:-1] != mask.shape[-3:-1] or values.shape[-1] not in (1, mask.shape[-1]):
+        raise ValueError(f"values {tuple(values.shape)} do not fit the mask {tuple(mask.shape)}")
 
 
 def moments(table: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:

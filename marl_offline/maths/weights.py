@@ -46,7 +46,14 @@ def best_of_n_shares(values: Tensor, probs: Tensor, count: int) -> Tensor:
 
 
 def top_share(scores: Tensor, mask: Tensor, share: float) -> Tensor:
-    """Of `[item, agent]` scores, each agent's best `share`: at least one, and all that tie."""
-    ranked = exclude(scores, mask).sort(0, descending=True).values
-    last = ((mask.sum(0, keepdim=True).double() * share + 1e-9).long() - 1).clamp(min=0)
-    return mask & (scores >= ranked.gather(0, last))
+    """Of `[item, agent]` scores, each agent's best `share`, and at least one.
+
+    Items that tie at the cut stay or go together, whichever leaves the odds of being kept nearer
+    to those asked for. So a tie at the bottom goes, and one at the top stays.
+    """
+    ranked, total = exclude(scores, mask).sort(0, descending=True).values, mask.sum(0).double()
+    cut = ranked.gather(0, ((total[None] * share + 1e-9).long() - 1).clamp(min=0))
+    above, tied_too = mask & (scores > cut), mask & (scores >= cut)
+    asked = torch.tensor(share, dtype=torch.float64).logit()
+    without, with_ties = ((kept.sum(0) / total).logit() - asked for kept in (above, tied_too))
+    return torch.where(without.abs() < with_ties.abs(), above, tied_too)

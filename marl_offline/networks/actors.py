@@ -14,7 +14,7 @@ LOG_STD_RANGE = (-5.0, 2.0)
 
 
 class Actor(Deployable):
-    """A distribution over an agent's legal actions, deployed as its mode.
+    """A distribution over an agent's legal actions.
 
     Continuous actions get a Gaussian with a tanh on its mean and one learned deviation for all
     states, or a fixed `std`. A `squashed` one has the tanh on its samples instead, and a
@@ -66,5 +66,7 @@ class Actor(Deployable):
         return self(steps).mode
 
     def propose(self, steps: Steps, noise: Tensor) -> Tensor:
-        policy = self(steps)
-        return policy.bounded(policy.mean + policy.log_std.exp() * noise)
+        return self.sample(steps, noise, 1)
+
+    def sample(self, steps: Steps, noise: Tensor, temperature: Tensor | float) -> Tensor:
+        return self(steps).tempered(noise, temperature)

@@ -31,6 +31,14 @@ class Deployable(nn.Module):
         """The action of each agent, given `[B, T, agent, noise_width]` noise."""
         raise NotImplementedError
 
+    def sample(self, steps: Steps, noise: Tensor, temperature: Tensor | float) -> Tensor:
+        """A draw, given standard normal noise for each slot. At temperature 0, it is `act`."""
+        raise NotImplementedError
+
+    @property
+    def can_sample(self) -> bool:
+        return type(self).sample is not Deployable.sample
+
     def propose(self, steps: Steps, noise: Tensor) -> Tensor:
         """Continuous samples, given `[draw, B, T, agent, proposal_noise]` noise."""
         raise NotImplementedError

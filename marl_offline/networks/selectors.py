@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from marl_offline.data.batch import Steps
-from marl_offline.maths.distributions import Categorical, best, choices
+from marl_offline.maths.distributions import Categorical, as_gumbel, best, choices
 from marl_offline.maths.masked import exclude
 from marl_offline.maths.weights import best_of_n_shares, min_max_mix
 from marl_offline.networks.actors import Actor
@@ -47,6 +47,16 @@ class Greedy(Deployable):
     def act(self, steps: Steps, noise: Tensor) -> Tensor:
         return greedy(self.critic(steps), self.behaviour, self.threshold)
 
+    def sample(self, steps: Steps, noise: Tensor, temperature: Tensor | float) -> Tensor:
+        """In proportion to `μ exp(Q / temperature)`, among the same actions."""
+        allowed, noise = steps.legal.movedim(-1, 0), as_gumbel(noise)
+        if self.behaviour is not None:
+            behaviour = self.behaviour(steps)
+            allowed = plausible(behaviour, self.threshold)
+            noise = noise + behaviour.log_probs.movedim(0, -1)
+        values = self.critic(steps)(choices(steps.legal)).mean(0)
+        return best(exclude(values + (temperature * noise).movedim(-1, 0), allowed))
+
 
 class LikeliestBest(Deployable):
     """The discrete action that is likeliest to be the best of `count` draws from `behaviour`."""
@@ -59,8 +69,15 @@ class LikeliestBest(Deployable):
         self.count, self.pessimism = count, pessimism
 
     def act(self, steps: Steps, noise: Tensor) -> Tensor:
+        return best(self._shares(steps))
+
+    def sample(self, steps: Steps, noise: Tensor, temperature: Tensor | float) -> Tensor:
+        logits = self._shares(steps).clamp(min=1e-30).log().movedim(0, -1)
+        return Categorical(logits, steps.legal).tempered(noise, temperature)
+
+    def _shares(self, steps: Steps) -> Tensor:
         values = min_max_mix(self.critic(steps)(choices(steps.legal)), self.pessimism)
-        return best(best_of_n_shares(values, self.behaviour(steps).probs, self.count))
+        return best_of_n_shares(values, self.behaviour(steps).probs, self.count)
 
 
 class BestProposal(Deployable):

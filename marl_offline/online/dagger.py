@@ -5,6 +5,7 @@ what it would have done, which is the paper's β_i = 1[i = 1].
 """
 
 from dataclasses import replace
+from functools import partial
 from pkgutil import resolve_name
 from typing import Any
 
@@ -24,6 +25,7 @@ from marl_offline.rollout.journal import joined
 from marl_offline.settings import merge, read_yaml
 from marl_offline.training.config import Config
 from marl_offline.training.folder import RunFolder
+from marl_offline.training.inputs import Inputs
 from marl_offline.training.launch import Run, folder_at, launch, recorded_path, recorded_settings
 
 
@@ -48,13 +50,9 @@ def dagger(config: PathLike | None = None, **overrides: Any) -> Run:
         advice, record = find_behaviour(_imported(expert), environment)
         asked["expert"] = recorded_path(expert)
         identity = record.get("behaviour_sha256", record["behaviour"])
-        return launch(
-            asked,
-            folder,
-            f"{identity} {logged and logged.fingerprint}",
-            lambda settings: Dagger(advice, parsed, settings, environment, folder, logged),
-            inputs="the data or of the expert",
-        )
+        inputs = Inputs(logged, f"{identity} {{}}", "the data or of the expert")
+        build = partial(Dagger, advice, environment=environment, folder=folder, logged=logged)
+        return launch(parsed, asked, folder, inputs, build)
 
 
 def _imported(expert: Any) -> Any:

@@ -1,7 +1,7 @@
 """`finetune`: a trained run goes on in an environment, on new and logged episodes together."""
 
 import warnings
-from copy import deepcopy
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,7 @@ from marl_offline.settings import merge
 from marl_offline.training.config import Config
 from marl_offline.training.fitting import reads_rewards
 from marl_offline.training.folder import RunFolder
+from marl_offline.training.inputs import Inputs
 from marl_offline.training.launch import Run, folder_at, launch, recorded_settings
 from marl_offline.training.values import require_critic
 
@@ -29,7 +30,7 @@ RATE_FACTOR = 0.25  # a run ends at a low rate, and its full one would shake wha
 # Under other values of these, the trained weights would mean something else.
 FIXED = ["sharing", "activation", "agent_ids", "last_action", "standardise", "optimiser"]
 FIXED += ["reward", "reward_scale", "centre_rewards", "critic", "critic_layer_norm", "mixer"]
-FIXED += ["length_layer", "relative_temperature"]
+FIXED += ["robust", "layer_norm", "length_layer", "relative_temperature"]
 
 
 def finetune(run: Any, env: Any = None, **overrides: Any) -> Run:
@@ -54,13 +55,10 @@ def finetune(run: Any, env: Any = None, **overrides: Any) -> Run:
     with opened(source, config, env) as (logged, environment):
         if logged and reads_rewards(config.algorithm):
             logged.require_rewards(config.algorithm.name)
-        return launch(
-            asked,
-            folder,
-            f"{start.fingerprint()} {logged and logged.fingerprint}",
-            lambda settings: Finetuning(start, config, settings, environment, folder, logged),
-            inputs="the data or of the run that it starts from",
-        )
+        name = "the data or of the run that it starts from"
+        inputs = Inputs(logged, f"{start.fingerprint()} {{}}", name)
+        build = partial(Finetuning, start, environment=environment, folder=folder, logged=logged)
+        return launch(config, asked, folder, inputs, build)
 
 
 def _defaults(start: TrainedRun) -> dict[str, Any]:
@@ -120,9 +118,10 @@ class Finetuning(OnlineTrainer):
         for data in filter(None, (self.opening, logged)):
             require_critic(self.learner, self.alignment, data.state, "finetune")
         start.copy_into(self.learner)
+        self.learner.sentinels = start.policy.sentinels
 
     def _opening_behaviour(self) -> BehaviourFactory:
-        policy = exploring(deepcopy(self.start.policy), self.options.random_actions)
+        policy = exploring(self.start.policy, self.options.random_actions)
         return policy_behaviour(policy, self.environment)
 
     def _alignment(self) -> Alignment:

@@ -1,6 +1,7 @@
 """`train_online`: a behaviour policy from scratch, with the snapshots that tiers are made from."""
 
 import math
+from functools import partial
 from typing import Any
 
 from marl_offline.data.formats import LoadOptions
@@ -18,6 +19,7 @@ from marl_offline.tensorfile import Tensors
 from marl_offline.training.config import Config
 from marl_offline.training.fitting import reads_rewards
 from marl_offline.training.folder import RunFolder
+from marl_offline.training.inputs import Inputs
 from marl_offline.training.interrupts import held_interrupt
 from marl_offline.training.launch import Run, folder_at, launch, recorded_settings
 from marl_offline.training.values import require_critic
@@ -45,9 +47,8 @@ def train_online(config: PathLike | None = None, **overrides: Any) -> Run:
         raise InputError(f"train-online needs a critic of rewards, and {parsed.run.algo} has none.")
     asked, folder = recorded_settings(parsed, None, env), folder_at(out)
     with opened(None, parsed, env) as (_, environment):
-        return launch(
-            asked, folder, "online", lambda settings: Scratch(parsed, settings, environment, folder)
-        )
+        build = partial(Scratch, environment=environment, folder=folder)
+        return launch(parsed, asked, folder, Inputs(None, "online"), build)
 
 
 class Scratch(OnlineTrainer):

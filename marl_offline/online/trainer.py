@@ -31,7 +31,12 @@ from marl_offline.rollout.journal import dataset_of, joined
 from marl_offline.tensorfile import Tensors
 from marl_offline.training.config import Config
 from marl_offline.training.engines import EngineName
-from marl_offline.training.fitting import fit_scaling, refuse_other_actions, windows_for
+from marl_offline.training.fitting import (
+    fit_scaling,
+    learned_from,
+    refuse_other_actions,
+    windows_for,
+)
 from marl_offline.training.folder import RunFolder
 from marl_offline.training.learner import Learner
 from marl_offline.training.loop import Loop
@@ -71,7 +76,7 @@ class OnlineLoop(Loop):
             current = bisect_right(learner.ends, learner.step)
             if not self.has_tables:
                 self.gather(learner.step + 1)
-            elif any(phase.prepare for phase in learner.phases[self.prepared : current + 1]):
+            elif any(phase.prepare for phase in learner.phases[learner.prepared : current + 1]):
                 self.gather(learner.ends[current])
             super().run_until(learner.step + 1)
 
@@ -102,6 +107,7 @@ class OnlineTrainer(Trainer):
         first, logged = self.alignment(self.opening), logged and self.alignment(logged)
         if logged:
             check_values(logged)
+            logged = learned_from(config.algorithm, config.learning, logged)
         scaling, windows = self._measures(logged or first)
         room, share = self.options.buffer_rows, settings.get("logged_share")
         self.buffer = Buffer(logged, first, scaling.to(settings["device"]), windows, room, share)
@@ -109,6 +115,7 @@ class OnlineTrainer(Trainer):
 
         super().__init__(learner, settings, environment, folder)
         self.data = self.logged or self.opening
+        learner.sentinels = self.data.sentinels
         self.loop = OnlineLoop(learner, settings["engine"], self._gather)
         batch_steps = windows.count * windows.length
         self.pace = self.options.env_steps_per_update or (batch_steps if self.on_policy else 1)
@@ -127,7 +134,7 @@ class OnlineTrainer(Trainer):
             windows = replace(windows, discount=LONG_DISCOUNT)
         scaling = fit_scaling(self.config.algorithm, learning, data, windows)
         for inputs in (scaling.observation, scaling.state):
-            inputs.scale.clamp_(min=1)  # a magnified column would be clipped once it spreads
+            inputs.scale.clamp_(min=1)  # a magnified column would be squashed once it spreads
         return scaling, windows
 
     @cached_property
@@ -168,7 +175,7 @@ class OnlineTrainer(Trainer):
             self.buffer.drop()
         while self.experience.steps < due:
             rows = self._next_round()
-            new = dataset_of(self.environment.team, [rows])
+            new = dataset_of(self.environment.team, [rows], keep_float64=True)
             self.buffer.add(self.alignment(new))
             self.experience.add(rows)
             self.loop.record("episode_return", float(new.returns.sum()), new.episodes)
@@ -182,7 +189,7 @@ class OnlineTrainer(Trainer):
         for rows in read_parts(self.folder.path, self.experience.parts):
             count = len(rows["lengths"])
             if skip < count:
-                part = dataset_of(self.environment.team, [rows])
+                part = dataset_of(self.environment.team, [rows], keep_float64=True)
                 self.buffer.add(self.alignment(part.take(np.arange(max(skip, 0), count))))
             skip -= count
 

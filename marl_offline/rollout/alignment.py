@@ -64,7 +64,7 @@ class Alignment:
         if not self.state_width:
             return None
         if self.joined:
-            return _side_by_side(observations).astype(np.float32)
+            return _side_by_side(observations).astype(np.result_type(observations, np.float32))
         unknown = np.zeros((len(observations), self.state_width), np.float32)
         return given if self.knows_state(given) else unknown
 

@@ -13,7 +13,7 @@ import numpy as np
 from marl_offline.data.spaces import Array
 from marl_offline.errors import DataWarning, InputError
 from marl_offline.files import PathLike
-from marl_offline.policy import Policy, load_policy
+from marl_offline.policy import Policy, PolicyOptions, load_policy
 from marl_offline.rollout.behaviours import policy_behaviour
 from marl_offline.rollout.environments import Environment, built_in_names, open_environment
 from marl_offline.rollout.episodes import Wave, play, report_cap, start_seeds, with_progress
@@ -24,19 +24,19 @@ from marl_offline.settings import Count, Seed, merge
 STREAM = 1  # evaluation never meets the starts of data that was collected with the same seed
 
 
-class EvaluateConfig(EnvOptions):
+class EvaluateConfig(EnvOptions, PolicyOptions):
     episodes: Count = 320
     """Episodes to play."""
     seed: Seed = 0
-    """Fixes the episodes' starts."""
+    """Fixes the episodes' starts and the policy's random choices."""
     gif: Path | None = None
     """Save an animation of one episode at this path."""
 
 
 def evaluate(policy: Policy | PathLike, env: Any = None, **options: Any) -> dict[str, Any]:
     """Play a policy, or a run's. `env` is a name, an instance or a factory."""
-    EvaluateConfig.parse(options, also_known=["env"])  # refuses a bad setting before any loading
-    policy = load_policy(policy)
+    asked = EvaluateConfig.parse(options, also_known=["env"])  # refuses before any loading
+    policy = load_policy(policy, asked.acting)
     if env is None:
         env, recorded = _recorded_environment(policy)
     else:
@@ -109,6 +109,7 @@ def score(
         "mean_return": float(returns.mean()),
         "standard_error": float(returns.std(ddof=1) / episodes**0.5) if episodes > 1 else None,
         "episodes": episodes,
+        "acting": policy.acting,
         "mean_length": float(lengths.mean()),
         "capped": report_cap(endings, environment),
         "agent_returns": dict(zip(environment.team.names, by_agent.mean(0).tolist(), strict=True)),

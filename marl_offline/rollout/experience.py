@@ -12,7 +12,7 @@ from marl_offline.rollout.journal import joined
 from marl_offline.tensorfile import read_tensors, write_tensors
 
 FOLDER = "experience"
-VERSION = 1
+VERSION = 2
 
 
 def _part_path(run: Path, index: int) -> Path:

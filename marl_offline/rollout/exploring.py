@@ -14,14 +14,15 @@ GREEDY_RANDOM_ACTIONS = 0.05
 
 
 def exploring(policy: Policy, random_actions: float | None) -> Policy:
-    """Make `policy` explore, and return it.
+    """A copy of `policy` that explores.
 
     By default, only a policy that has no distribution to sample takes random actions.
     """
     if random_actions is None:
         random_actions = 0.0 if isinstance(policy.actor, Actor) else GREEDY_RANDOM_ACTIONS
-    policy.actor = Exploring(policy.layout, policy.actor, random_actions)
-    return policy
+    explorer = policy.with_acting("greedy")
+    explorer.actor = Exploring(policy.layout, explorer.actor, random_actions)
+    return explorer
 
 
 class Exploring(Deployable):
@@ -38,7 +39,9 @@ class Exploring(Deployable):
     def act(self, steps: Steps, noise: Tensor) -> Tensor:
         own, by_slot, coin = noise.split(self.noise_parts, -1)
         actor = self.actor
-        chosen = self._sample(steps, by_slot) if isinstance(actor, Actor) else actor.act(steps, own)
+        chosen = (
+            actor.sample(steps, by_slot, 1) if isinstance(actor, Actor) else actor.act(steps, own)
+        )
         if not self.random_actions:
             return chosen
         chance = self.random_actions + (1 - self.random_actions) * self.boost
@@ -50,13 +53,6 @@ class Exploring(Deployable):
         return torch.where(
             at_random[..., 0] if self.layout.discrete else at_random, uniform, chosen
         )
-
-    def _sample(self, steps: Steps, noise: Tensor) -> Tensor:
-        if self.layout.kind == "continuous":
-            return self.actor.propose(steps, noise)
-        logits = self.actor(steps).logits
-        logits = logits.movedim(0, -1) if self.layout.discrete else logits.flatten(-2)
-        return self._best(steps, logits - (-torch.special.log_ndtr(noise)).log())  # Gumbel noise
 
     def _best(self, steps: Steps, scores: Tensor) -> Tensor:
         if self.layout.discrete:

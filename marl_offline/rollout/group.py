@@ -66,11 +66,15 @@ class Copy:
     def _state(self) -> Array | None:
         state = self.adapter.state()
         try:
-            return None if state is None else np.array(state, np.float32).ravel()
+            return None if state is None else _real(np.array(state)).ravel()
         except (TypeError, ValueError):
             raise InputError(
                 "The environment's state() is not an array of numbers. Set store_state=false."
             ) from None
+
+
+def _real(values: Array) -> Array:
+    return values.astype(np.float32 if np.can_cast(values.dtype, np.float32) else np.float64)
 
 
 class Group:

@@ -17,6 +17,7 @@ import numpy as np
 from marl_offline.data.building import build_dataset
 from marl_offline.data.dataset import Dataset
 from marl_offline.data.formats import load_dataset, native
+from marl_offline.data.precision import with_dtype
 from marl_offline.data.team import Team
 from marl_offline.data.text import natural_order
 from marl_offline.errors import DataWarning, InputError
@@ -84,7 +85,9 @@ class Journal(Log):
         super().add(rows)
         if time.monotonic() - self.saved_at >= SAVE_SECONDS:
             path = self._part_path(self.saved)
-            self._joined(self.parts[self.saved :]).save(path)
+            dataset_of(
+                self.team, self.parts[self.saved :], origin=self.origin, keep_float64=True
+            ).save(path)
             self.parts[self.saved :] = [load_dataset(path).arrays()]  # mapped, to free the memory
             self.saved, self.saved_at = self.saved + 1, time.monotonic()
 
@@ -114,8 +117,8 @@ class Journal(Log):
         data = load_dataset(path)
         data.check()
         begun, now = (
-            data.origin | {"agents": data.team},
-            self.origin | {"agents": self.team},
+            data.origin | {"agents": with_dtype(data.team, np.float32)},
+            self.origin | {"agents": with_dtype(self.team, np.float32)},
         )
         if different := [key for key in now if begun.get(key) != now[key]]:
             raise InputError(

@@ -28,7 +28,10 @@ def team_of(env: Any) -> Team:
 
 def observation_space(space: Any) -> Space:
     if isinstance(space, spaces.Box | spaces.MultiBinary):
-        return Box(shape=space.shape, dtype="uint8" if space.dtype == "uint8" else "float32")
+        if space.dtype == "uint8":
+            return Box(shape=space.shape, dtype="uint8")
+        exact = np.can_cast(space.dtype, np.float32)  # a dataset narrows float64 again if it can
+        return Box(shape=space.shape, dtype="float32" if exact else "float64")
     if isinstance(space, spaces.Tuple):
         parts = {str(index): observation_space(part) for index, part in enumerate(space)}
         return Composite(kind="tuple", parts=parts)

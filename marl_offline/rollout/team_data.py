@@ -8,12 +8,17 @@ from marl_offline.errors import InputError
 from marl_offline.rollout.interface import Environment, refit_masks
 
 
-def team_data(data: Dataset, names: list[str] | None, environment: Environment | None) -> Dataset:
+def team_data(
+    data: Dataset,
+    names: list[str] | None,
+    environment: Environment | None,
+    clip_actions: bool | None = None,
+) -> Dataset:
     """The data as `collect` would have logged it for the team `names`."""
     if names is None or (environment and len(data.team) != len(environment.everyone)):
         return data
     if environment:
-        data = adopt_spaces(data, environment.everyone)
+        data = adopt_spaces(data, environment.everyone, clip_actions)
     places = data.team.places(names)
     return data if len(places) == len(data.team) else _part(data, places)
 
@@ -46,4 +51,5 @@ def _part(data: Dataset, places: list[int]) -> Dataset:
         state=None if data.state is None else data.state[rows],
         origin=data.changed().origin,
         notes=data.notes,
+        **data.annotations(),
     )

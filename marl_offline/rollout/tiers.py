@@ -12,7 +12,7 @@ from marl_offline.data.dataset import Dataset
 from marl_offline.data.spaces import Record
 from marl_offline.errors import DataWarning, InputError
 from marl_offline.files import PathLike, expanded, write_text
-from marl_offline.policy import load_policy
+from marl_offline.policy import load_policy, read_policy
 from marl_offline.rollout.alignment import comparing
 from marl_offline.rollout.behaviours import BehaviourFactory, find_behaviour, policy_behaviour
 from marl_offline.rollout.environments import Environment, version_warnings
@@ -65,7 +65,7 @@ class Tier:
             raise InputError(f"{NEEDS_RUN}, not a {type(run).__name__}.")
         self.run, self.environment = expanded(run), environment
         self.index = _read_index(self.run)
-        self.team = load_policy(self.run).team
+        self.team = read_policy(self.run).team
         with comparing("run", "environment"):
             self.team.match(environment.team)
         for note in version_warnings(self.index.origin, environment):

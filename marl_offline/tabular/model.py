@@ -68,10 +68,11 @@ def require_team_of(task: Any, team: Team, owner: str) -> None:
 
 
 def policy_table(policy: "Policy", task: Any) -> Tensor:
-    """What a trained team does in each state, one-hot."""
+    """A trained team's greedy choice in each state, one-hot."""
     _, actions = table_shape(task)
     require_team_of(task, policy.team, "policy")
-    if policy.memory_width:
+    policy = policy.with_acting("greedy")
+    if policy.recurrent_width or policy.layout.last_action:
         raise InputError("A policy with recurrent=true or last_action=true has no table.")
     present = np.ones(task.observations.shape[:2], bool)
     legal = np.ones((*present.shape, task.choices), bool)

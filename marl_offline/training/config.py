@@ -13,6 +13,7 @@ from marl_offline.errors import InputError
 from marl_offline.rollout.options import EnvOptions
 from marl_offline.settings import Count, Natural, Seed
 from marl_offline.training.engines import EngineName
+from marl_offline.training.folder import NEWER_DEFAULTS
 
 
 def _device(name: str) -> str:
@@ -66,6 +67,16 @@ class Config:
                 )
         others = [*kind.model_fields, "data", "env", "out"]
         return cls(run, algorithm, algorithm.Config.parse(options, also_known=others))
+
+    def inherited(self, header: Mapping[str, Any]) -> dict[str, Any]:
+        """What the run of a checkpoint keeps, although the default has changed since it began."""
+        unset = vars(self.learning).keys() - self.learning.model_fields_set
+        kept = NEWER_DEFAULTS & unset & header["settings"].keys()
+        return {key: header["settings"][key] for key in kept if header["began_in"] == 1}
+
+    def defaults(self) -> dict[str, Any]:
+        plain = (type(part).model_construct() for part in (self.run, self.learning))
+        return {k: v for part in plain for k, v in part.model_dump(mode="json").items()}
 
     def values(self) -> dict[str, Any]:
         return self.run.model_dump(mode="json") | self.learning.model_dump(mode="json")

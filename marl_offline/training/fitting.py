@@ -1,12 +1,17 @@
 """Fits an algorithm's settings to a dataset, or refuses the pair."""
 
+import warnings
+
+import numpy as np
+
 from marl_offline.algorithms import Algorithm, AlgorithmConfig
 from marl_offline.algorithms.config import CriticConfig, TargetConfig
 from marl_offline.data.dataset import Dataset
+from marl_offline.data.rare_rewards import pool_rare_rewards
+from marl_offline.data.robust import usual_length
 from marl_offline.data.sampling import FARTHEST_DISCOUNT, Windows
 from marl_offline.data.scaling import Scaling
-from marl_offline.data.team import Sharing
-from marl_offline.errors import InputError
+from marl_offline.errors import DataWarning, InputError
 from marl_offline.rollout.interface import Environment
 
 
@@ -34,18 +39,41 @@ def reads_rewards(algorithm: type[Algorithm]) -> bool:
     return issubclass(algorithm.Config, CriticConfig) and algorithm.learns_from != "demonstrations"
 
 
+def learned_from(algorithm: type[Algorithm], config: AlgorithmConfig, data: Dataset) -> Dataset:
+    """The data with the rewards that critics see."""
+    if not reads_rewards(algorithm):
+        return data
+    data.require_rewards(algorithm.name)
+    if not config.robust:
+        return data
+    data, notes = pool_rare_rewards(
+        data, isolated=config.reward == "own" and config.sharing == "independent"
+    )
+    for note in notes:
+        warnings.warn(note, DataWarning, stacklevel=2)
+    return data
+
+
 def fit_scaling(
     algorithm: type[Algorithm], config: AlgorithmConfig, data: Dataset, windows: Windows
 ) -> Scaling:
-    scaling = Scaling(data.team, data.state_width, config.standardise)
-    alike: Sharing = "independent" if config.sharing == "independent" else "grouped"
-    scaling.fit_inputs(data, data.team.weight_sets(alike))
+    groups = data.team.weight_sets("independent" if windows.independent else "grouped")
+    scaling = Scaling.of_inputs(data, groups, config.standardise, config.robust)
     if isinstance(config, CriticConfig) and reads_rewards(algorithm):
-        data.require_rewards(algorithm.name)
         scaling.fit_rewards(
             data, windows.team_reward, config.reward_scale, config.centre_rewards, windows.stretch
         )
     return scaling
+
+
+def reward_span(data: Dataset) -> float:
+    """An episode's usual length, or twice the mean wait for rewards if they mostly come late."""
+    length, elapsed = usual_length(data.lengths), data.elapsed()
+    counted = data.is_step & (elapsed < length)
+    rewards = data.rewards.mean(1)[counted]
+    news = np.abs(rewards - np.median(rewards), dtype=float)
+    wait = news @ elapsed[counted] / news.sum() if news.any() else 0
+    return max(length, 2 * float(wait))
 
 
 def windows_for(data: Dataset, config: AlgorithmConfig) -> Windows:
@@ -53,7 +81,8 @@ def windows_for(data: Dataset, config: AlgorithmConfig) -> Windows:
     if discount == "auto":
         keeps_up = isinstance(config, TargetConfig) and config.target_rate == "horizon"
         highest = FARTHEST_DISCOUNT if keeps_up else 0.99
-        discount = min(max(1 - 2.5 / int(data.lengths.max()), 0.9), highest)
+        length = reward_span(data) if config.robust else int(data.lengths.max())
+        discount = min(max(1 - 2.5 / length, 0.9), highest)
     return Windows(
         count=config.window_count(),
         length=config.window_length(),
@@ -61,4 +90,5 @@ def windows_for(data: Dataset, config: AlgorithmConfig) -> Windows:
         discount=discount,
         team_reward=config.reward == "team",
         last_action=config.last_action,
+        independent=config.sharing == "independent",
     )

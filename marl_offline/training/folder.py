@@ -13,11 +13,11 @@ import yaml
 from marl_offline.errors import InputError
 from marl_offline.files import PARTIAL, write_text
 from marl_offline.locks import locked
-from marl_offline.policy import FILE_NAME, Policy
+from marl_offline.policy import FILE_NAME, Policy, read_policy
 from marl_offline.rollout import experience
 from marl_offline.tensorfile import Tensors, read_tensors, write_tensors
 
-CHECKPOINT_VERSION = 1
+CHECKPOINT_VERSION = 2
 CHECKPOINT = "checkpoint.safetensors"
 LOCK = ".run.lock"
 PACKAGES = ("marl-offline", "torch", "numpy", "pettingzoo", "gymnasium")
@@ -25,6 +25,9 @@ PACKAGES = ("marl-offline", "torch", "numpy", "pettingzoo", "gymnasium")
 FREE_SETTINGS = {"data", "steps", "checkpoint_every", "log_every"}
 FREE_SETTINGS |= {"eval_every", "eval_episodes", "env_workers", "log_values"}
 KEPT_SETTINGS = {"device": "auto", "engine": "auto", "threads": None}
+AS_VERSION_1 = {"robust": False, "acting": "greedy", "layer_norm": False}
+# These had other defaults in format 1. A run that began then keeps its own, unless they are given.
+NEWER_DEFAULTS = {*AS_VERSION_1, "target_rate", "max_gradient_norm", "trace"}
 
 
 class RunFolder:
@@ -52,13 +55,24 @@ class RunFolder:
 
     def read_checkpoint(self) -> tuple[dict[str, Any], Tensors] | None:
         path = self.path / CHECKPOINT
-        return read_tensors(path, "checkpoint", CHECKPOINT_VERSION) if path.exists() else None
+        if not path.exists():
+            return None
+        header, tensors = read_tensors(path, "checkpoint", CHECKPOINT_VERSION)
+        return {"began_in": 1} | header | {"settings": AS_VERSION_1 | header["settings"]}, tensors
+
+    def stored_policy(self) -> Policy | None:
+        """None if it is missing or damaged."""
+        try:
+            return read_policy(self.path)
+        except InputError:
+            return None
 
     def write_checkpoint(self, header: dict[str, Any], tensors: Tensors) -> None:
         write_tensors(self.path / CHECKPOINT, "checkpoint", CHECKPOINT_VERSION, header, tensors)
 
-    def write_progress(self, policy: Policy, history: list[dict[str, float]]) -> None:
-        policy.save(self.path / FILE_NAME)
+    def write_progress(self, policy: Policy | None, history: list[dict[str, float]]) -> None:
+        if policy:
+            policy.save(self.path / FILE_NAME)
         write_text(self.path / "metrics.jsonl", "".join(json.dumps(row) + "\n" for row in history))
 
     def write_setup(self, settings: dict[str, Any]) -> None:
@@ -77,12 +91,12 @@ class RunFolder:
         """The settings to go on with. Refuses any that would make this another run."""
         settings = asked | {k: begun[k] for k, auto in KEPT_SETTINGS.items() if asked[k] == auto}
         differences = [
-            f"{key} was {begun[key]!r} and is now {value!r}"
+            f"{key} was {begun.get(key)!r} and is now {value!r}"
             for key, value in settings.items()
-            if key not in FREE_SETTINGS and begun.get(key, value) != value
+            if key not in FREE_SETTINGS and begun.get(key) != value
         ]
         if changed_inputs:
-            differences.append(f"the content of {changed_inputs} differs")
+            differences.append(changed_inputs)
         if settings["steps"] < begun["steps"]:
             differences.append(f"steps was {begun['steps']} and cannot fall to {settings['steps']}")
         if differences:

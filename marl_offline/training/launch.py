@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +12,12 @@ import torch
 from marl_offline.errors import InputError, TrainingError
 from marl_offline.files import expanded
 from marl_offline.policy import Policy
+from marl_offline.settings import merge
 from marl_offline.threads import cpu_threads, default_threads
 from marl_offline.training.config import Config
 from marl_offline.training.engines import default_engine
 from marl_offline.training.folder import RunFolder
+from marl_offline.training.inputs import Inputs
 from marl_offline.training.trainer import Trainer
 
 
@@ -53,25 +55,26 @@ def folder_at(out: Any) -> RunFolder | None:
 
 
 def launch(
+    config: Config,
     settings: dict[str, Any],
     folder: RunFolder | None,
-    fingerprint: str,
-    build: Callable[[dict[str, Any]], Trainer],
-    inputs: str = "the data",
+    inputs: Inputs,
+    build: Callable[[Config, dict[str, Any]], Trainer],
 ) -> Run:
-    """Run the trainer that `build` makes from the final settings, from any checkpoint on.
-
-    `fingerprint` stands for the content of the run's `inputs`, which must not change.
-    """
+    """Run the trainer that `build` makes from the final settings, from any checkpoint on."""
     with folder.locked() if folder else nullcontext():
         checkpoint = folder.read_checkpoint() if folder else None
         if folder and checkpoint:
-            changed = inputs if fingerprint != checkpoint[0]["fingerprint"] else None
-            settings = folder.continued_settings(settings, checkpoint[0]["settings"], changed)
+            header = checkpoint[0]
+            kept = config.inherited(header)
+            config = replace(config, learning=config.learning.model_copy(update=kept))
+            begun = merge(config.defaults(), header["settings"])  # it may be older than a setting
+            change = inputs.change_since(header, folder)
+            settings = folder.continued_settings(settings | kept, begun, change)
         settings = settings | _resolve_machine(settings)
         with _isolated(settings), _memory_explained():
-            trainer = build(settings)
-            trainer.fingerprint = fingerprint
+            trainer = build(config, settings)
+            trainer.hashes = inputs.hashes() if folder else {}
             if checkpoint:
                 trainer.resume(*checkpoint)
             trainer.run()

@@ -1,5 +1,6 @@
 """An algorithm with its data, scaling and optimisers: everything that one update touches."""
 
+from bisect import bisect_right
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,10 +13,13 @@ from marl_offline.data.batch import Batch
 from marl_offline.data.dataset import Dataset, MissingRewards
 from marl_offline.data.formats import load_dataset
 from marl_offline.data.sampling import Sampler
+from marl_offline.errors import InputError
 from marl_offline.networks.layout import Layout
 from marl_offline.policy import Policy
+from marl_offline.training.deploying import deploy
 from marl_offline.training.fitting import (
     fit_scaling,
+    learned_from,
     refuse_missing_successors,
     refuse_other_actions,
     windows_for,
@@ -40,14 +44,15 @@ class Learner:
         data = source.data if isinstance(source, Sampler) else source
         refuse_other_actions(algorithm, data)
         refuse_missing_successors(config, data)
-        self.config, self.device = config, torch.device(device)
+        self.config, self.data, self.device = config, data, torch.device(device)
         self.layout = Layout(
             data.team, config.sharing, config.agent_ids, config.last_action, data.state_width
         )
         if not isinstance(source, Sampler):
-            windows = windows_for(data, config)
-            scaling = fit_scaling(algorithm, config, data, windows).to(device)
-            source = Sampler(data, scaling, windows)
+            learned = learned_from(algorithm, config, data)
+            windows = windows_for(learned, config)
+            scaling = fit_scaling(algorithm, config, learned, windows).to(device)
+            source = Sampler(learned, scaling, windows)
         self.sampler, self.scaling = source, source.scaling
         try:
             self.algorithm = algorithm(config, self.layout, source).to(device)
@@ -63,7 +68,8 @@ class Learner:
         }
         self.optimisers = {module: Optimiser(module, config) for module in self.trained_in}
         self.plan(finished=[])
-        self.step = 0
+        self.step = self.prepared = 0  # updates taken, and phases whose preparation has run
+        self.sentinels = data.sentinels
 
     @classmethod
     def create(cls, algo: str, data: Any, device: str = "cpu", **options: Any) -> "Learner":
@@ -78,7 +84,7 @@ class Learner:
 
     def policy(self, origin: dict[str, Any] | None = None) -> Policy:
         """A copy of the current policy, on the CPU."""
-        return Policy(self.layout, self.scaling, self.algorithm.deployed(), origin or {})
+        return deploy(self.algorithm, self.sentinels, origin or {})
 
     def plan(self, finished: list[int]) -> None:
         """Set the step at which each phase ends."""
@@ -89,9 +95,29 @@ class Learner:
         """Do the work that comes before a phase's steps, if it has any."""
         if prepare := self.phases[phase].prepare:
             prepare()
+        self.prepared = max(self.prepared, phase % len(self.phases) + 1)
 
-    def update(self, batch: Batch, phase: int = -1) -> Losses:
-        """Take one plain, eager step of a phase."""
+    def enter(self, phase: int | None = None) -> int:
+        """Prepare the phases up to `phase`, or up to the one that is due, and return it."""
+        if phase is None:
+            due = min(bisect_right(self.ends, self.step), len(self.phases) - 1)
+            phase = max(due, self.prepared - 1)
+        for waiting in range(self.prepared, phase % len(self.phases) + 1):
+            self.prepare(waiting)
+        return phase
+
+    def update(self, batch: Batch, phase: int | None = None) -> Losses:
+        """Take one plain, eager step of the phase that is due, or of `phase`."""
+        phase = self.enter(phase)
+        trained = (
+            own for module, own in self.trained_in.items() if self.phases[phase].trains(module)
+        )
+        last = max((self.ends[own[-1]] for own in trained), default=self.config.steps)
+        if self.config.schedule == "cosine" and self.step >= last:
+            raise InputError(
+                f"The learning rate has been 0 since step {last}, so this update would train "
+                "nothing. Create the learner with more steps, or with schedule=constant."
+            )
         return self.apply(self.advance(phase), batch)
 
     def advance(self, phase: int) -> Work:

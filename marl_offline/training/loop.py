@@ -1,6 +1,5 @@
 """Steps a learner through its phases, on an engine."""
 
-from bisect import bisect_right
 from functools import partial
 
 import torch
@@ -15,7 +14,6 @@ MAX_METRICS = 64
 class Loop:
     def __init__(self, learner: Learner, engine: EngineName) -> None:
         self.learner, self.engine = learner, engine
-        self.prepared = 0  # phases whose preparation has run
         self.steps: dict[Work, Step] = {}
         # Sums and counts stay on the device between log points.
         self.totals = torch.zeros(MAX_METRICS, 2, device=learner.device)
@@ -23,18 +21,14 @@ class Loop:
 
     def resume(self, step: int, ends: list[int], prepared: int) -> None:
         """Go on from a checkpoint. If `steps` grew, the unfinished phases share the rest."""
-        self.learner.step, self.learner.ends, self.prepared = step, ends, prepared
+        self.learner.step, self.learner.ends, self.learner.prepared = step, ends, prepared
         if self.learner.config.steps != ends[-1]:
             self.learner.plan(finished=ends[: max(prepared - 1, 0)])
 
     def run_until(self, stop: int) -> None:
         learner = self.learner
         while learner.step < stop:
-            phase = bisect_right(learner.ends, learner.step)
-            while self.prepared <= phase:
-                learner.prepare(self.prepared)
-                self.prepared += 1
-            work = learner.advance(phase)
+            work = learner.advance(learner.enter())
             if work not in self.steps:
                 totals = self.totals.clone()
                 self.steps[work] = accelerate(partial(self._step, work), self.engine, learner)

@@ -39,9 +39,9 @@ def prepared(
         if env is not None:
             environment = stack.enter_context(open_environment(env, run.env_args, run))
             notes += version_warnings(data.origin, environment)
-        data = take_subset(team_data(data, run.team, environment), ranking)
+        data = take_subset(team_data(data, run.team, environment, run.clip_actions), ranking)
         if environment:
-            data = adopt_spaces(data, environment.team)
+            data = adopt_spaces(data, environment.team, run.clip_actions)
         for note in notes if warn else ():
             warnings.warn(note, DataWarning, stacklevel=4)
         yield data, environment

@@ -8,6 +8,7 @@ from marl_offline.files import PathLike
 from marl_offline.settings import merge, read_yaml
 from marl_offline.training.config import Config
 from marl_offline.training.fitting import refuse_other_actions
+from marl_offline.training.inputs import Inputs
 from marl_offline.training.launch import Run, folder_at, launch, recorded_settings
 from marl_offline.training.learner import Learner
 from marl_offline.training.preparation import prepared, require_environment
@@ -37,8 +38,8 @@ def train(config: PathLike | None = None, **overrides: Any) -> Run:
             )
             warnings.warn(message, DataWarning, stacklevel=2)
 
-        def build(settings: dict[str, Any]) -> Trainer:
-            learner = Learner(parsed.algorithm, parsed.learning, data, settings["device"])
+        def build(config: Config, settings: dict[str, Any]) -> Trainer:
+            learner = Learner(config.algorithm, config.learning, data, settings["device"])
             return Trainer(learner, settings, environment, folder)
 
-        return launch(asked, folder, data.fingerprint if folder else "", build)
+        return launch(parsed, asked, folder, Inputs(data), build)

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from marl_offline.console import progress_bar
+from marl_offline.data.digests import training_digests
 from marl_offline.errors import InputError, TrainingError
 from marl_offline.policy import Policy
 from marl_offline.rollout.alignment import Alignment
@@ -14,7 +15,7 @@ from marl_offline.rollout.evaluation import first_state, score
 from marl_offline.rollout.options import RECORDED
 from marl_offline.tensorfile import Tensors
 from marl_offline.training.board import Board
-from marl_offline.training.folder import RunFolder
+from marl_offline.training.folder import CHECKPOINT_VERSION, RunFolder
 from marl_offline.training.interrupts import held_interrupt
 from marl_offline.training.learner import Learner
 from marl_offline.training.loop import Loop
@@ -24,8 +25,6 @@ PROGRESS_EVERY = 50
 
 
 class Trainer:
-    fingerprint = ""  # of the inputs, which a checkpoint belongs to
-
     def __init__(
         self,
         learner: Learner,
@@ -35,21 +34,32 @@ class Trainer:
     ) -> None:
         self.learner, self.settings = learner, settings
         self.environment, self.folder = environment, folder
-        self.data = learner.sampler.data
+        self.data = learner.data
         self.loop = Loop(learner, settings["engine"])
         self.history: list[dict[str, float]] = []
         self.evaluation: dict[str, Any] | None = None
         self.resumed_from = self.saved_at = 0
         self.seconds = 0.0  # spent on updates
         self.board: Board | None = None
+        self.hashes: dict[str, str | None] = {}  # of the inputs, which a checkpoint belongs to
+        self.began_in = CHECKPOINT_VERSION
+        self.finished: Policy | None = None  # what the folder holds of a run that is over
 
     @cached_property
     def alignment(self) -> Alignment:
         return Alignment.like(self.data)
 
+    @cached_property
+    def digests(self) -> dict[str, str]:
+        return training_digests(self.data)
+
     def policy(self) -> Policy:
+        if self.finished:
+            return self.finished
         origin = {key: self.settings[key] for key in ("algo", "seed", "env", *RECORDED)}
-        return self.learner.policy(origin | {"step": self.learner.step, "data": self.data.origin})
+        data = {key: value for key, value in self.data.origin.items() if key != "site_names"}
+        origin |= {"step": self.learner.step, "data": data, "digests": self.digests}
+        return self.learner.policy(origin)
 
     def result(self) -> dict[str, Any]:
         return {
@@ -73,6 +83,22 @@ class Trainer:
         self.loop.metrics, self.history = header["metrics"], header["history"]
         self.evaluation, self.seconds = header["evaluation"], header["seconds"]
         self.resumed_from = self.saved_at = header["step"]
+        self.began_in = header["began_in"]
+        for name, value in self._scaling().items():
+            value.copy_(tensors.get(name, value))  # format 1 holds none, and fits the same again
+        if self.folder and header["step"] == self.settings["steps"]:
+            stored = self.folder.stored_policy()
+            self.finished = stored if stored and self._is_current(stored) else None
+
+    def _scaling(self) -> Tensors:
+        return self.learner.scaling.state_dict(prefix="scaling.")
+
+    def _is_current(self, policy: Policy) -> bool:
+        ours, theirs = self.learner.algorithm.deployed().state_dict(), policy.actor.state_dict()
+        same = ours.keys() == theirs.keys() and all(
+            v.cpu().equal(theirs[k]) for k, v in ours.items()
+        )
+        return same and policy.origin.get("step") == self.learner.step
 
     def run(self) -> None:
         learner, settings = self.learner, self.settings
@@ -156,7 +182,7 @@ class Trainer:
     def _save(self) -> None:
         if self.folder:
             self._write_checkpoint()
-            self.folder.write_progress(self.policy(), self.history)
+            self.folder.write_progress(None if self.finished else self.policy(), self.history)
 
     def _require_finite(self, weights_too: bool) -> None:
         bad = [name for name, mean in self.loop.means().items() if not math.isfinite(mean)]
@@ -171,19 +197,20 @@ class Trainer:
 
     def _write_checkpoint(self) -> None:
         assert self.folder
-        tensors = self.learner.snapshot() | {"totals": self.loop.totals}
+        tensors = self.learner.snapshot() | self._scaling() | {"totals": self.loop.totals}
         self.folder.write_checkpoint(self._header(), tensors)
         self.saved_at = self.learner.step
 
     def _header(self) -> dict[str, Any]:
         return {
             "settings": self.settings,
-            "fingerprint": self.fingerprint,
+            **self.hashes,
+            "began_in": self.began_in,
             "discount": self.learner.sampler.windows.discount,
             "joined_state": self.alignment.joined,
             "step": self.learner.step,
             "phase_ends": self.learner.ends,
-            "prepared": self.loop.prepared,
+            "prepared": self.learner.prepared,
             "metrics": self.loop.metrics,
             "history": self.history,
             "evaluation": self.evaluation,

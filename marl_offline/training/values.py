@@ -49,7 +49,7 @@ class ValueLog:
         self.pairs: list[Tensor] = []
 
     def add(self, wave: Wave) -> None:
-        data = self.alignment(dataset_of(self.team, [wave.rows()]))
+        data = self.alignment(dataset_of(self.team, [wave.rows()], keep_float64=True))
         for length in np.unique(data.lengths):
             self.pairs.append(self._measure(data.take(data.lengths == length)))
 

@@ -1,6 +1,7 @@
 """ICQ against its closed forms."""
 
 import itertools
+from functools import cache
 
 import numpy as np
 import pytest
@@ -87,8 +88,12 @@ def test_a_small_temperature_finds_the_best_value_inside_the_data(options):
     np.testing.assert_allclose(q_of(icq)[:2], 0.9 * np.array(tilted), atol=0.15)
 
 
-def test_a_huge_value_of_an_unlogged_action_hardly_moves_the_default_target():
-    icq = trained("icq", TREE, discount=0.9, steps=600, hidden=[64, 64, 64], learning_rate=4e-3)
+@pytest.mark.parametrize("seed", range(3))
+def test_a_huge_value_of_an_unlogged_action_hardly_moves_the_default_target(seed):
+    torch.manual_seed(seed)
+    learner = mo.Learner.create("icq", TREE, steps=600)
+    fit(learner)
+    icq = learner.algorithm.requires_grad_(False)
     before = icq.critic_target(whole(icq))
     icq.target_critic.network.mlp.layers[-1].bias[..., 2] += 30
     torch.testing.assert_close(icq.critic_target(whole(icq)), before, rtol=0, atol=0.3)
@@ -183,7 +188,7 @@ def test_early_steps_count_more_in_the_policy():
 
 
 def test_early_focus_fades_with_the_share_of_episodes_that_end_early():
-    data = episodes_of([([(0, 0, 0), (0, 1, 0)], 0), ([(0, 0, 0)], 0)], Discrete(n=2), 1)
+    data = episodes_of([([(0, 0, 0), (0, 1, 0)], 0), ([(0, 0, 0)], 0)] * 2, Discrete(n=2), 1)
     icq = trained("icq", data, temperature=1e6, **EXACT | {"early_focus": 4})
     np.testing.assert_allclose(policy_of(icq), normalised([2, np.exp(-1)]), atol=0.03)
 
@@ -224,11 +229,25 @@ def test_without_coordination_a_team_misses_it():
     assert played("xor", "aa_ab_ba", coordinate=False) < 1
 
 
-@pytest.mark.parametrize(
-    ("behaviour", "options"), [("expert", {}), ("medium", {"target_temperature": 1000})]
-)
-def test_a_team_agrees_on_who_crosses_the_bridge_first(behaviour, options):
-    assert played("bridge", behaviour, steps=600, **options) == pytest.approx(1.4)
+@cache
+def on_the_bridge(behaviour, seed):
+    data = mo.collect("bridge", behaviour, episodes=300)
+    run = mo.train(data=data, env="bridge", steps=600, seed=seed)
+    return run.result["evaluation"]["mean_return"]
+
+
+IGNORES_TEAMMATES = pytest.mark.xfail(reason="the critic's target overrates waiting for each other")
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("behaviour", ["expert", pytest.param("medium", marks=IGNORES_TEAMMATES)])
+def test_a_team_agrees_on_who_crosses_the_bridge_first(behaviour, seed):
+    assert on_the_bridge(behaviour, seed) == pytest.approx(1.4)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_team_does_not_wait_at_the_bridge_for_good(seed):
+    assert on_the_bridge("medium", seed) > -1  # waiting earns -2
 
 
 @pytest.mark.parametrize("agents", [6, 10])

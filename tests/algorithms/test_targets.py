@@ -7,6 +7,7 @@ import pytest
 import torch
 from toys import at_row, awkward, episodes_of, learner_for, trained, whole
 
+import marl_offline as mo
 from marl_offline.data.dataset import Ending
 from marl_offline.data.spaces import Box, Discrete
 from marl_offline.maths.distributions import Categorical, choices
@@ -39,7 +40,7 @@ def logged_value(algorithm, row):
     steps = at_row(algorithm, row)
     if algorithm.name == "icq":
         return algorithm.mixer(steps)(algorithm.critic(steps).logged).item()
-    return algorithm.q.online(steps).logged.mean().item()
+    return algorithm.q.online(steps).logged[:, 0, 0].mean().item()
 
 
 @pytest.mark.parametrize("algo", PLAIN_CRITICS)
@@ -67,7 +68,17 @@ def test_values_on_a_chain_that_terminates(algo, kind, discount):
     np.testing.assert_allclose(values, [1 + 4 * discount**2, 4 * discount, 4], atol=0.1)
 
 
-def test_a_lost_final_observation_gives_no_target_unless_the_step_is_terminal():
+@pytest.mark.parametrize("algo", PLAIN_CRITICS)
+def test_the_reward_of_a_step_without_a_successor_counts_and_is_no_terminal(algo):
+    # Only the last of two steps pays. What follows it is the value of the usual successor: its own.
+    seen, last = np.tile(np.eye(2), (4, 1)), np.tile([False, True], 4)
+    data = mo.from_arrays(seen, 0 * last, 1.0 * last, truncated=last, action_space={"discrete": 1})
+    options = {"discount": 0.5, "target_rate": 1, "steps": 200, "batch_size": 24}
+    algorithm = trained(algo, data, **options, **PLAIN_CRITICS[algo])
+    assert [logged_value(algorithm, row) for row in (0, 1)] == pytest.approx([1, 2], abs=0.1)
+
+
+def test_only_steps_that_are_terminal_or_have_a_successor_are_transitions():
     data = awkward("discrete")
     batch = whole(learner_for("iql", data).algorithm)
     assert batch.has_target.amax(-1).sum() == data.transitions < data.steps
@@ -87,6 +98,9 @@ def test_one_episode_changes_no_target_in_another(estimator):
         return (found * batch.has_target)[0]
 
     data = awkward("discrete")
+    present = data.present.copy()
+    present[data.final_rows] = True  # a step without a successor borrows the others' mean value
+    data = replace(data, present=present)
     inside = np.isin(np.arange(data.rows), data.rows_of(np.array([4])))
     changed = replace(
         data,

@@ -122,7 +122,7 @@ def test_qmix_bcq_without_a_threshold_is_qmix():
     errors = bcq.mixer(batch.now)(bcq.critic(batch.now).logged[0]) - batch.target(next_value)
     losses = bcq.losses(batch)
     assert losses.keys() == {"critic_loss", "q"}
-    torch.testing.assert_close(losses["critic_loss"], masked_mean(errors**2, batch.has_target))
+    torch.testing.assert_close(losses["critic_loss"], masked_mean(errors**2, batch.valid))
 
 
 def test_qmix_bcq_with_a_threshold_of_one_is_greedy_cloning():

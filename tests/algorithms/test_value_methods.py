@@ -55,7 +55,7 @@ def test_bcq_without_a_threshold_has_the_double_dqn_target():
     table = bcq.q.online(batch.next)(choices(batch.next.legal))[0]
     greedy = best(exclude(table, batch.next.legal.movedim(-1, 0)))
     errors = bcq.q.online(batch.now).logged[0] - batch.target(bcq.q.target(batch.next)(greedy)[0])
-    expected = masked_mean(errors.square(), batch.has_target)
+    expected = masked_mean(errors.square(), batch.valid)
     torch.testing.assert_close(bcq.discrete_losses(batch)["critic_loss"], expected)
 
 

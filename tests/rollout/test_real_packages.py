@@ -114,6 +114,9 @@ def test_d4rls_ant_has_contact_forces_of_zero(fit):
     with pytest.warns(mo.DataWarning):
         data = mo.collect(**task, env_args=forces | {"contact_force_range": [0, 0]}, episodes=1)
     assert data.observations.shape[-1] == 111 and not data.observations[..., 27:].any()
+    for plain in ("gymnasium:Ant-v4", "gymnasium:Ant-v5"):
+        with pytest.raises(mo.InputError, match=r"Ant-v4 env_args\.use_contact_forces=true"):
+            fit(data, env=plain)
     with pytest.warns(mo.DataWarning) as told:
         logged = data.changed(origin={"file": "ant-medium-v2.hdf5"})
         fit(logged, **task, env_args=forces, eval_episodes=1)

@@ -4,13 +4,12 @@ from torch import Tensor
 
 from marl_offline.data.batch import Batch
 from marl_offline.maths.distributions import Categorical, Distribution, Gaussian
-from marl_offline.maths.masked import masked_mean
 
 
 def cloning_loss(policy: Distribution, batch: Batch, weights: Tensor | None = None) -> Tensor:
     """`-mean(sg(w) log π(a|s))`, for a policy at `batch.now`."""
     log_probs = policy.log_prob(batch.now.actions)
-    return -masked_mean(log_probs if weights is None else weights.detach() * log_probs, batch.valid)
+    return -batch.mean(log_probs if weights is None else weights.detach() * log_probs)
 
 
 def distance(policy: Distribution, actions: Tensor) -> Tensor:

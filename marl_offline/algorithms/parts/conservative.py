@@ -8,7 +8,7 @@ from torch import Tensor
 from marl_offline.algorithms.base import Losses
 from marl_offline.data.batch import Batch, Steps
 from marl_offline.maths.distributions import Distribution, choices
-from marl_offline.maths.masked import exclude, masked_mean
+from marl_offline.maths.masked import exclude
 from marl_offline.networks.critics import ActionValues
 
 
@@ -50,6 +50,6 @@ def legal_table(values: ActionValues) -> Tensor:
 def penalty_losses(batch: Batch, gap: Tensor, penalty: Tensor) -> Losses:
     """The weighted `penalty`, summed over the ensemble, and the `gap` that it was made from."""
     return {
-        "penalty_loss": masked_mean(penalty.sum(0), batch.valid),
-        "gap": masked_mean(gap, batch.valid),
+        "penalty_loss": batch.mean(penalty.sum(0)),
+        "gap": batch.mean(gap),
     }

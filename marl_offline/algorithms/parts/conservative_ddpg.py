@@ -21,7 +21,6 @@ from marl_offline.algorithms.parts.td3 import intended
 from marl_offline.algorithms.parts.team_q import Form, TeamQ
 from marl_offline.data.batch import Batch, Steps
 from marl_offline.maths.distributions import Distribution
-from marl_offline.maths.masked import masked_mean
 from marl_offline.networks.actors import Actor
 from marl_offline.networks.critics import ActionValues
 from marl_offline.networks.layers import first_member
@@ -94,4 +93,4 @@ class ConservativeDDPG(TeamQ):
     def _improve(self, batch: Batch, values: ActionValues) -> Losses:
         policy = self.actor(batch.now)
         cost = self.policy_cost(policy, values) + OUTPUT_DECAY * output_size(policy)
-        return {"actor_loss": masked_mean(cost, batch.valid)}
+        return {"actor_loss": batch.mean(cost)}

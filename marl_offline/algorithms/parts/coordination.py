@@ -15,7 +15,6 @@ from torch.nn import functional as F
 from marl_offline.algorithms.base import Losses
 from marl_offline.data.batch import Batch, Steps
 from marl_offline.maths.distributions import Distribution
-from marl_offline.maths.masked import masked_mean
 from marl_offline.maths.weights import log_partition
 from marl_offline.networks.critics import ActionValues
 from marl_offline.networks.joint_critic import JointCritic
@@ -66,8 +65,8 @@ class Coordination(nn.Module):
         drawn = behaviour.sample(1)[0][0].detach()
         apart = self.company(replace(now, actions=drawn))(now.actions)[0]
         return {
-            "surplus_loss": masked_mean((surplus - td_errors.detach()).square(), batch.has_target),
-            "company_loss": masked_mean(F.softplus(-together) + F.softplus(apart), batch.valid),
+            "surplus_loss": batch.mean((surplus - td_errors.detach()).square()),
+            "company_loss": batch.mean(F.softplus(-together) + F.softplus(apart)),
         }
 
 

@@ -8,7 +8,6 @@ from marl_offline.algorithms.parts.cloning import cloning_loss
 from marl_offline.data.batch import Batch
 from marl_offline.errors import InputError
 from marl_offline.maths.distributions import Distribution, choices
-from marl_offline.maths.masked import masked_mean
 from marl_offline.maths.returns import CORRECTED, correction, traced_return
 from marl_offline.networks.actors import Actor
 from marl_offline.networks.critics import ActionValues, Critic
@@ -19,7 +18,7 @@ STUDENT_SAMPLES = 4
 
 def window_returns(batch: Batch, next_value: Tensor, trace: float) -> Tensor:
     """λ-returns to the end of each window, with no off-policy correction."""
-    ahead = batch.stand_in(next_value, batch.next.present)
+    ahead = batch.ahead(next_value)
     return traced_return(batch.reward, batch.discount, ahead, ahead, trace * batch.goes_on)
 
 
@@ -83,8 +82,8 @@ class QLearning(nn.Module):
             target = self.returns(batch, next_value, next_values, next_policy)
         errors = (values.logged - target).square().sum(0)
         losses = {
-            "critic_loss": masked_mean(errors, batch.has_target),
-            "q": masked_mean(values.logged, batch.valid),
+            "critic_loss": batch.mean(errors),
+            "q": batch.mean(values.logged),
         }
         if self.behaviour is not None:
             losses["ratio_model_loss"] = cloning_loss(self.behaviour(batch.now), batch)
@@ -108,7 +107,7 @@ class QLearning(nn.Module):
         if self.behaviour is not None:
             log_behaviour = self.behaviour(ahead).log_prob(ahead.actions)
         ratios = correction(estimator, log_policy * ahead.acted, log_behaviour * ahead.acted)
-        next_value = batch.stand_in(next_value, ahead.present)
+        next_value = batch.ahead(next_value)
         logged = (next_values or self.target(ahead)).logged.amin(0)
         taken, traces = torch.lerp(next_value, logged, ahead.acted), batch.goes_on * trace * ratios
         return traced_return(batch.reward, batch.discount, next_value, taken, traces)
@@ -129,4 +128,4 @@ class QLearning(nn.Module):
             taught, shares = values(actions).mean(0), counted / counted.sum(0)
         gaps = self.student(now)(actions)[0] - taught
         centred = gaps - (shares * gaps).sum(0)  # an offset changes no ranking
-        return {"student_loss": masked_mean((shares * centred.square()).sum(0), batch.valid)}
+        return {"student_loss": batch.mean((shares * centred.square()).sum(0))}

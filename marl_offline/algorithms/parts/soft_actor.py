@@ -6,7 +6,6 @@ from marl_offline.algorithms.base import Losses
 from marl_offline.algorithms.parts.multiplier import Multiplier
 from marl_offline.data.batch import Batch
 from marl_offline.maths.distributions import Draws
-from marl_offline.maths.masked import masked_mean
 from marl_offline.networks.layout import Layout
 
 
@@ -23,8 +22,8 @@ class Temperature(nn.Module):
 
     def losses(self, batch: Batch, draws: Draws) -> Losses:
         entropy = -draws.mean(draws.log_probs).detach()
-        losses = {"entropy": masked_mean(entropy, batch.valid)}
+        losses = {"entropy": batch.mean(entropy)}
         if self.learned is not None:
             surplus = entropy + batch.now.legal.sum(-1)
-            losses["temperature_loss"] = masked_mean(self.learned().log() * surplus, batch.valid)
+            losses["temperature_loss"] = batch.mean(self.learned().log() * surplus)
         return losses

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from marl_offline.algorithms.base import Algorithm, Losses, Phase, Update
-from marl_offline.algorithms.config import ReturnsConfig, TargetRate
+from marl_offline.algorithms.config import ReturnsConfig
 from marl_offline.algorithms.parts.q_learning import QLearning
 from marl_offline.data.batch import Batch
 from marl_offline.maths.distributions import Categorical, Distribution, Draws, Gaussian
@@ -21,7 +21,6 @@ class TD3Config(ReturnsConfig):
     actor_every: Count | None = None
     """Critic updates for each update of the actor: 2 for continuous actions, 1 for discrete."""
     target_every: Count = 2
-    target_rate: TargetRate = 0.04
 
 
 class TD3(Algorithm):

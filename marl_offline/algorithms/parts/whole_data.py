@@ -14,8 +14,8 @@ def lambda_returns(sampler: Sampler, value: Callable[[Steps], Tensor], trace: fl
     """`[row, agent]` λ-returns to each episode's end, where a time-out bootstraps from `value`."""
 
     def measure(batch: Batch) -> Tensor:
-        next_value = batch.stand_in(value(batch.next), batch.next.present)
-        return torch.stack([batch.reward, batch.discount, next_value, batch.reaches_target])
+        next_value = batch.ahead(value(batch.next))
+        return torch.stack([batch.reward, batch.discount, next_value, batch.anyone(batch.valid)])
 
     reward, discount, next_value, usable = sampler.scan(measure)[:, None]
     carry = discount * trace * later(usable) * usable

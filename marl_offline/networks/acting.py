@@ -1,0 +1,45 @@
+"""When a policy takes its likeliest action, and when it samples."""
+
+import math
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+
+from marl_offline.settings import Fraction
+
+Mode = Literal["greedy", "sample", "break_loops"] | Fraction  # a number is a temperature
+Acting = Literal["auto"] | Mode
+LONGEST_LOOP = 8  # steps
+REPEATS = 2  # steps in a row that must repeat earlier ones
+SAME_MARK = 1e-6  # relative
+
+
+class LoopWatch(nn.Module):
+    """Notices that an agent has gone round in a loop, which a greedy one would never leave.
+
+    Its memory holds that flag, then a mark of each recent observation, newest first. No mark is 0.
+    """
+
+    memory_width = LONGEST_LOOP + REPEATS
+    weights: Tensor
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        generator = torch.Generator().manual_seed(0)
+        self.register_buffer("weights", torch.rand(width, generator=generator) + 0.5)
+
+    def marks(self, observations: Tensor) -> Tensor:
+        sums = (observations * self.weights).sum(-1, keepdim=True)
+        return 1 + torch.maximum(sums, -math.pi * sums)  # a mirror image gets another mark
+
+    def forward(self, observations: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
+        """1 for each agent that has looped in this episode, and the next memory."""
+        marks = torch.cat([self.marks(observations), memory[..., 1:]], -1)
+        gaps = [
+            (marks[..., age + 1 : age + 1 + LONGEST_LOOP] - marks[..., age, None]).abs()
+            for age in range(REPEATS)
+        ]
+        looping = torch.stack(gaps).amax(0).amin(-1, keepdim=True) < SAME_MARK * marks[..., :1]
+        looped = torch.maximum(memory[..., :1], looping.float())
+        return looped, torch.cat([looped, marks[..., :-1]], -1)

@@ -1,0 +1,126 @@
+"""Makes an algorithm's policy, and decides from the logs alone how it acts.
+
+The likeliest action drops the behaviour's noise, which is best until it leads nowhere. There are
+two signs of that. The greedy policy rests far more than its own probabilities do, or observations
+repeat exactly, so that it could go round in a loop. Neither counts where resting pays.
+"""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from marl_offline.algorithms import Algorithm
+from marl_offline.data.robust import SAMPLE_VALUES, bulks, spaced_rows
+from marl_offline.networks.acting import LoopWatch, Mode
+from marl_offline.policy import Policy
+
+MOST_STEPS, LEAST_STEPS = 4096, 500  # of agents, in the sample that decides
+STILLNESS = 0.5  # a resting action changes some column by under this share of what the others do
+LEAST_ACTIVITY = 2 / 3  # of the sampling policy's
+LEAST_REPEATS = 0.01  # of the steps
+FEW_LEVELS = 0.05  # distinct values for each step, as on a grid
+COMMON = 1.2  # times an even share
+BETTER_PAY = 0.1  # deviations
+
+
+def deploy(
+    algorithm: Algorithm, sentinels: tuple[float, ...] | None, origin: dict[str, Any]
+) -> Policy:
+    """A copy of the policy on the CPU. With `sentinels`, it fills in missing values."""
+    data, actor, acting = algorithm.sampler.data, algorithm.deployed(), algorithm.config.acting
+    if acting == "auto":
+        has_choices = actor.can_sample and data.team.action_kind != "continuous"
+        acting = LoggedSteps(algorithm).acting() if has_choices else "greedy"
+    policy = Policy(algorithm.layout, algorithm.sampler.scaling, actor, origin, acting, sentinels)
+    if policy.loops:
+        policy.loops.weights.copy_(LoggedSteps(algorithm).watch.weights)
+    if policy.filling:
+        groups = data.team.weight_sets("independent")
+        medians = bulks(data.observations, data.present, groups).median
+        policy.filling.medians.copy_(torch.from_numpy(medians))
+    return policy
+
+
+class LoggedSteps:
+    """A sample of the logs. Tensors are `[step, agent, ...]`."""
+
+    def __init__(self, algorithm: Algorithm) -> None:
+        self.algorithm, sampler = algorithm, algorithm.sampler
+        data, windows = sampler.data, sampler.windows
+        span = (windows.burn_in + windows.length + 1) * data.team.observation_width
+        most = max(1, min(MOST_STEPS, SAMPLE_VALUES // span) // len(data.team))
+        self.rows = np.flatnonzero(data.is_step)[spaced_rows(data.steps, most)]
+        self.acted = torch.from_numpy(data.present[self.rows])
+        self.followed = self.acted & torch.from_numpy(data.present[self.rows + 1])
+        self.seen = self._observed(self.rows)
+        self.changes = self._observed(self.rows + 1) - self.seen
+        self.watch, signs = (
+            LoopWatch(data.team.observation_width),
+            self.changes[self.followed].sign(),
+        )
+        self.watch.weights *= signs.sum(0).abs() < max(len(signs), 1)  # a clock never repeats
+
+    def acting(self) -> Mode:
+        logged, greedy, sampled = self._choices()
+        usual = (logged == greedy).all(-1) & self.acted
+        if (rest := self._resting_slot(logged)) is not None:
+            moves = [(~own[..., rest])[self.acted].sum() for own in (greedy, sampled)]
+            if moves[0] < LEAST_ACTIVITY * moves[1] and not self._pays(usual & logged[..., rest]):
+                return "sample"
+        looped, repeats = self._repeats()
+        return "break_loops" if repeats and not self._pays(usual & looped) else "greedy"
+
+    def _observed(self, rows: np.ndarray) -> Tensor:
+        sampler = self.algorithm.sampler
+        raw = sampler.tensors["observations"][torch.from_numpy(rows)]
+        return sampler.scaling.observe(raw).cpu()
+
+    @torch.no_grad()
+    def _choices(self) -> list[Tensor]:
+        """Flags for each slot: of the logged actions, the greedy ones, and sampled ones."""
+        sampler, actor = self.algorithm.sampler, self.algorithm.deployed()
+        steps = sampler.starting_at(torch.from_numpy(self.rows).to(sampler.device)).now
+        noise = torch.randn(steps.legal.shape, generator=torch.Generator().manual_seed(0))
+        chosen = [actor.sample(steps, noise.to(sampler.device), heat) for heat in (0, 1)]
+        stored = map(sampler.scaling.decode, (steps.actions, *chosen))
+        return [sampler.scaling.as_vector(own)[:, 0].bool().cpu() for own in stored]
+
+    def _resting_slot(self, logged: Tensor) -> int | None:
+        """The choice that changes observations least, if it is common and leaves some still."""
+        taken, sizes = logged[self.followed].float(), self.changes[self.followed].abs()
+        if len(taken) < LEAST_STEPS:
+            return None
+        own, others = (part.T @ sizes / part.sum(0)[:, None] for part in (taken, 1 - taken))
+        rest = int((own / (own + others)).nanmean(1).nan_to_num(1).argmin())
+        common = taken[:, rest].sum() > COMMON * taken.sum(0).mean()
+        return rest if common and (own[rest] < STILLNESS * others[rest]).any() else None
+
+    def _repeats(self) -> tuple[Tensor, bool]:
+        """The steps that close a loop, and whether observations change and can come again exactly."""
+        data, memory = (
+            self.algorithm.sampler.data,
+            torch.zeros(*self.acted.shape, LoopWatch.memory_width),
+        )
+        starts = data.first_rows[np.searchsorted(data.final_rows, self.rows)]
+        for lag in reversed(range(-1, LoopWatch.memory_width - 1)):
+            memory[..., 0] = 0  # only a loop that ends at the last step counts
+            _, memory = self.watch(self._observed(np.maximum(self.rows - lag, starts)), memory)
+            memory[self.rows - lag < starts] = 0
+        looped = memory[..., 0] > 0
+        seen = (self.seen * self.watch.weights)[self.acted].sort(0).values
+        levels = int((seen.diff(dim=0) > 0).sum(0).max()) + 1  # of the most varied column
+        can_repeat = (
+            levels < FEW_LEVELS * len(seen) or looped[self.acted].float().mean() > LEAST_REPEATS
+        )
+        return looped, bool(can_repeat and (self.changes * self.watch.weights)[self.followed].any())
+
+    def _pays(self, resting: Tensor) -> bool:
+        """Whether these steps earn more than the others, as when a goal is held."""
+        sampler = self.algorithm.sampler
+        rewards = torch.from_numpy(sampler.data.rewards[self.rows]).double()
+        if sampler.windows.team_reward:
+            rewards = rewards.mean(1, keepdim=True).expand_as(rewards)
+        gain = rewards[resting].mean() - rewards[self.acted & ~resting].mean()
+        return bool(gain > BETTER_PAY * rewards[self.acted].std(correction=0))

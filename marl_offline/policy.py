@@ -19,7 +19,7 @@ from marl_offline.data.team import Team
 from marl_offline.data.values import pack_masks, pack_observations, unpack_action
 from marl_offline.errors import DataWarning, InputError, unknown
 from marl_offline.files import PathLike, expanded
-from marl_offline.networks.acting import LoopWatch, Mode
+from marl_offline.networks.acting import LoopWatch, Mode, require_acting
 from marl_offline.networks.filling import Filling
 from marl_offline.networks.layout import Layout
 from marl_offline.networks.network import Recurrence
@@ -57,8 +57,7 @@ class Policy(nn.Module):
     ) -> None:
         """With `sentinels`, even none, the policy fills in missing values from its memory."""
         super().__init__()
-        if acting not in ("greedy", 0) and not actor.can_sample:
-            raise InputError(f"acting={acting} needs a distribution, and this policy has none.")
+        require_acting(actor, acting)
         self.layout, self.team, self.origin, self.acting = layout, layout.team, origin, acting
         self.scaling, self.actor = copy.deepcopy((scaling, actor))
         self.filling = None if sentinels is None else Filling(scaling, sentinels)

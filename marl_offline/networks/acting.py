@@ -6,6 +6,8 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
+from marl_offline.errors import InputError
+from marl_offline.networks.recipes import Deployable
 from marl_offline.settings import Fraction
 
 Mode = Literal["greedy", "sample", "break_loops"] | Fraction  # a number is a temperature
@@ -13,6 +15,11 @@ Acting = Literal["auto"] | Mode
 LONGEST_LOOP = 8  # steps
 REPEATS = 2  # steps in a row that must repeat earlier ones
 SAME_MARK = 1e-6  # relative
+
+
+def require_acting(actor: Deployable, acting: Mode) -> None:
+    if acting not in ("greedy", 0) and not actor.can_sample:
+        raise InputError(f"acting={acting} needs a distribution, and this policy has none.")
 
 
 class LoopWatch(nn.Module):

@@ -14,6 +14,7 @@ from marl_offline.data.dataset import Dataset, MissingRewards
 from marl_offline.data.formats import load_dataset
 from marl_offline.data.sampling import Sampler
 from marl_offline.errors import InputError
+from marl_offline.networks.acting import require_acting
 from marl_offline.networks.layout import Layout
 from marl_offline.policy import Policy
 from marl_offline.training.deploying import deploy
@@ -58,6 +59,8 @@ class Learner:
             self.algorithm = algorithm(config, self.layout, source).to(device)
         except MissingRewards:  # it ranks episodes by their returns
             raise MissingRewards(f"With these settings, {algorithm.name}") from None
+        if config.acting != "auto":  # before any training, and not when it is saved
+            require_acting(self.algorithm.deployed(), config.acting)
         self.phases = self.algorithm.online_phases() if source.grows else self.algorithm.phases()
         self.names = {module: name for name, module in self.algorithm.named_modules()}
         self.trained_in = {

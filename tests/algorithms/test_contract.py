@@ -38,11 +38,19 @@ VARIANTS = {
     "bail": [{"selection": "ratio"}],
     "awac": [{"weighting": "batch_softmax", "returns": "lambda"}],
 }
+
+
+def shipped(algo):
+    """The default networks and rates. `TINY` layers are too narrow for Muon or a length layer."""
+    defaults = BUILT_IN[algo].Config()
+    return {key: getattr(defaults, key) for key in ("hidden", "learning_rate")}
+
+
 CASES = [
     pytest.param(name, kind, variant, id="-".join([name, kind, *map(str, variant.values())]))
     for name, algorithm in BUILT_IN.items()
     for kind in algorithm.actions
-    for variant in [{}, *VARIANTS.get(name, [])]
+    for variant in [shipped(name), *VARIANTS.get(name, [])]
 ]
 DEFAULTS = [(name, kind) for name, algorithm in BUILT_IN.items() for kind in algorithm.actions]
 TINY = {"hidden": [8], "steps": 8, "batch_size": 6, "rounds": 2, "stages": 3, "burn_in": 2}
@@ -159,7 +167,7 @@ def test_each_loss_reaches_its_own_networks_and_no_others(algo, kind, variant):
 @pytest.mark.parametrize(("algo", "kind"), DEFAULTS)
 def test_saved_policy_acts_alike_and_on_own_observations_only(algo, kind, tmp_path):
     data = awkward(kind)
-    policy = run(algo, data, CENTRAL, engine="replay")[0].policy()
+    policy = run(algo, data, CENTRAL, shipped(algo), engine="replay")[0].policy()
     actions = actions_on(policy, data)
     low, high = data.team.action_bounds()
     assert ((low <= actions) & (actions <= high)).all()
@@ -173,7 +181,8 @@ def test_saved_policy_acts_alike_and_on_own_observations_only(algo, kind, tmp_pa
 
 @pytest.mark.parametrize(("algo", "kind"), DEFAULTS)
 def test_resume_is_exact_across_phases(algo, kind, tmp_path, monkeypatch):
-    settings = options_for(algo) | {"algo": algo, "data": awkward(kind), "checkpoint_every": 3}
+    settings = options_for(algo, shipped(algo))
+    settings |= {"algo": algo, "data": awkward(kind), "checkpoint_every": 3}
     # Recording is slow, so it is checked only where phases change tables, updates or the sampler.
     settings["engine"] = "replay" if algo in ("bail", "brac", "coil") else "eager"
     unbroken = mo.train(**settings, log_every=2, out=tmp_path / "unbroken")

@@ -1,10 +1,10 @@
 """Choosing whole episodes. The same settings always choose the same ones."""
 
 import math
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 import numpy as np
-from pydantic import Field, model_serializer, model_validator
+from pydantic import Field, model_validator
 
 from marl_offline.data.dataset import Dataset, Ending
 from marl_offline.data.holdouts import SplitBy, share_of, sides
@@ -46,13 +46,6 @@ class Subset(Settings):
         if self.fraction and self.episodes:
             raise ValueError("set fraction or episodes, not both")
         return self
-
-    @model_serializer(mode="wrap")
-    def _as_first_stored(self, dump: Any) -> Any:
-        """Stored runs compare this section as a whole, and the first had no `by`."""
-        return {
-            key: value for key, value in dump(self).items() if (key, value) != ("by", "episode")
-        }
 
     @property
     def splitting(self) -> "Subset":

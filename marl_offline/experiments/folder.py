@@ -9,9 +9,11 @@ from pydantic import BaseModel
 
 from marl_offline.errors import InputError
 from marl_offline.experiments.cells import Label
+from marl_offline.experiments.names import canonical
 from marl_offline.experiments.spec import Reference
 from marl_offline.files import PARTIAL, expanded, write_text
 from marl_offline.locks import locked
+from marl_offline.rollout.options import RECORDED
 
 VERSION = 1
 PLAN = "sweep.json"
@@ -27,6 +29,12 @@ Model = TypeVar("Model", bound=BaseModel)
 class PlannedCell(Label):
     identity: dict[str, Any]  # all that decides the result, with defaults filled in
     episodes: str | None = None  # a hash of the data's episodes, in whichever order
+
+    @property
+    def task(self) -> str:
+        """The same for cells that learn from the same episodes, and play the same environment."""
+        content = self.episodes or self.identity.get(CONTENT)
+        return canonical([content, *map(self.identity.get, ("env", *RECORDED))])
 
 
 class PlannedDataset(BaseModel):

@@ -2,10 +2,13 @@
 
 from typing import Any
 
+from marl_offline.data.dataset import Dataset
 from marl_offline.errors import InputError
 from marl_offline.experiments.folder import BUILT_IN, CODE, CONTENT, MEANING, CellFolder
 from marl_offline.policy import FILE_NAME
-from marl_offline.training.folder import FREE_SETTINGS
+from marl_offline.training.config import Config
+from marl_offline.training.folder import AS_VERSION_1, FREE_SETTINGS, RunFolder
+from marl_offline.training.inputs import Inputs
 
 Values = dict[str, Any]
 FREE = {*FREE_SETTINGS, "estimate"}
@@ -31,17 +34,31 @@ def continued_identity(now: Values, chosen: Values, folder: CellFolder) -> Value
     if identity.get(CONTENT) != begun.get(CONTENT):  # which changes this hash too
         identity.pop(MEANING, None)
     differences = [
-        EXPLAINED.get(key) or f"{key} was {begun.get(key)!r} and is now {value!r}"
+        EXPLAINED.get(key) or _changed(key, begun.get(key), value)
         for key, value in identity.items()
         if (key, value) not in begun.items()
         and (key not in FREE or (key == "steps" and value < begun[key]))
     ]
     if differences:
-        raise InputError(
-            f"It was begun with other settings: {'; '.join(differences[:5])}. Restore them, "
-            f"choose another 'out', or delete {folder.path} to run this cell again."
-        )
+        raise _refusal(differences, folder)
     return identity
+
+
+def first_release_entries(config: Config, data: Dataset, folder: CellFolder) -> Values:
+    """What a cell of the first release keeps: its defaults, and its hash of the same data.
+
+    That hash left out the spaces and read some tables otherwise, so the cell's run decides.
+    """
+    record, run = folder.read(), RunFolder(folder.run)
+    if record is None or MEANING in record.identity or not (checkpoint := run.read_checkpoint()):
+        return {}
+    header = checkpoint[0]
+    now = config.values() | config.inherited(header)
+    differences = [_changed(k, was, now[k]) for k, was in AS_VERSION_1.items() if now[k] != was]
+    differences += filter(None, [Inputs(data).change_since(header, run)])
+    if differences:
+        raise _refusal(differences, folder)
+    return config.inherited(header) | {CONTENT: record.identity.get(CONTENT)}
 
 
 def is_false_start(now: Values, folder: CellFolder) -> bool:
@@ -49,6 +66,17 @@ def is_false_start(now: Values, folder: CellFolder) -> bool:
     record = folder.read()
     edited = record is not None and record.identity.get(CODE) != now.get(CODE)
     return edited and folder.run.exists() and not (folder.run / FILE_NAME).exists()
+
+
+def _changed(key: str, was: Any, now: Any) -> str:
+    return f"{key} was {was!r} and is now {now!r}"
+
+
+def _refusal(differences: list[str], folder: CellFolder) -> InputError:
+    return InputError(
+        f"It was begun with other settings: {'; '.join(differences[:5])}. Restore them, "
+        f"choose another 'out', or delete {folder.path} to run this cell again."
+    )
 
 
 def _known(now: Values, begun: Values, chosen: Values) -> Values:

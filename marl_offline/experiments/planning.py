@@ -2,8 +2,10 @@
 
 import hashlib
 import shutil
+from collections import defaultdict
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
@@ -24,12 +26,17 @@ from marl_offline.experiments.folder import (
     CODE,
     CONTENT,
     MEANING,
+    CellFolder,
     Plan,
     PlannedCell,
     PlannedDataset,
     SweepFolder,
 )
-from marl_offline.experiments.identity import continued_identity, is_false_start
+from marl_offline.experiments.identity import (
+    continued_identity,
+    first_release_entries,
+    is_false_start,
+)
 from marl_offline.experiments.names import canonical
 from marl_offline.experiments.spec import SweepSpec, about
 from marl_offline.experiments.worker import Job
@@ -37,6 +44,7 @@ from marl_offline.networks.layout import Layout
 from marl_offline.settings import Settings
 from marl_offline.training.config import Config, RunConfig
 from marl_offline.training.fitting import reads_rewards, refuse_other_actions, windows_for
+from marl_offline.training.folder import AS_VERSION_1
 from marl_offline.training.preparation import SETTINGS, prepared, require_environment
 
 # These say where and how verbosely a cell runs, and do not decide its result.
@@ -51,6 +59,7 @@ class _Task:
     mean_return: float | None
     identity: dict[str, Any]
     episodes: str | None = None
+    first_release: dict[Path, dict[str, Any]] = field(default_factory=dict)  # by cell folder
 
 
 class Planner:
@@ -66,13 +75,15 @@ class Planner:
         tasks: dict[str, _Task] = {}
         returns: dict[str, float | None] = {}
         planned, built = [], set()
-        for cell, config in zip(self.cells, self.configs, strict=True):
-            env, values = cell.settings["env"], config.values()
-            key = canonical([cell.dataset, env, [values[name] for name in SETTINGS]])
+        keys = list(map(_task_key, self.cells, self.configs))
+        users = defaultdict(list)
+        for cell, config, key in zip(self.cells, self.configs, keys, strict=True):
+            users[key].append((self.folder.cell(cell.name), config))
+        for cell, config, key in zip(self.cells, self.configs, keys, strict=True):
             source = self.sources[cell.dataset]
             if key not in tasks:
                 with about(f"Dataset '{cell.dataset}'"):
-                    tasks[key] = _task(source, config.run, env)
+                    tasks[key] = _task(source, config.run, cell.settings["env"], users[key])
                 returns.setdefault(cell.dataset, tasks[key].mean_return)
             with about(f"Cell '{cell.title}'"):
                 method = (key, config.algorithm, config.learning.model_dump_json())
@@ -125,6 +136,7 @@ class Planner:
             self.code[config.algorithm] = {CODE: own, BUILT_IN: built_in_code(config.algorithm)}
         now = {key: value for key, value in config.values().items() if key not in INCIDENTAL}
         inputs = {"env": cell.settings["env"]} | task.identity
+        folder = self.folder.cell(cell.name)
         chosen = _chosen(config.run) | _chosen(config.learning) | inputs
         chosen.pop(MEANING, None)  # the first release did not record it
         if cell.settings["env"] is None and self.estimate:
@@ -132,7 +144,9 @@ class Planner:
             now["estimate"] = self.estimate.model_dump(mode="json") | other_side
             chosen["estimate"] = _chosen(self.estimate) | other_side
         now |= inputs | self.code[config.algorithm]
-        return continued_identity(now, chosen, self.folder.cell(cell.name))
+        if kept := task.first_release.get(folder.path):  # it recorded none of these
+            chosen = {key: value for key, value in chosen.items() if key not in AS_VERSION_1}
+        return continued_identity(now | (kept or {}), chosen, folder)
 
 
 def _chosen(settings: Settings) -> dict[str, Any]:
@@ -174,7 +188,14 @@ def _other_side(run: RunConfig) -> dict[str, Any]:
     return options
 
 
-def _task(source: Source, run: RunConfig, env: str | None) -> _Task:
+def _task_key(cell: Cell, config: Config) -> str:
+    values = config.values()
+    return canonical([cell.dataset, cell.settings["env"], [values[name] for name in SETTINGS]])
+
+
+def _task(
+    source: Source, run: RunConfig, env: str | None, cells: list[tuple[CellFolder, Config]]
+) -> _Task:
     identity = {f"the dataset's {key}": value for key, value in source.recipe.items()}
     if source.missing:  # a sample shows the spaces, but is too small to select episodes from
         defaults = LoadOptions().model_dump()
@@ -185,5 +206,8 @@ def _task(source: Source, run: RunConfig, env: str | None) -> _Task:
             return _Task(data.take(np.arange(1)), None, identity)
     with prepared(source.location, run, env) as (data, _):
         identity |= {CONTENT: data.fingerprint, MEANING: data.identity}
+        first_release = {
+            own.path: first_release_entries(config, data, own) for own, config in cells
+        }
         episodes = hashlib.sha256(np.sort(episode_hashes(data)).tobytes()).hexdigest()
-        return _Task(data.take(np.arange(1)), data.mean_return, identity, episodes)
+        return _Task(data.take(np.arange(1)), data.mean_return, identity, episodes, first_release)

@@ -16,11 +16,8 @@ from marl_offline.experiments.folder import (
     Record,
     SweepFolder,
 )
-from marl_offline.experiments.names import canonical
-from marl_offline.rollout.options import RECORDED
 
 LOG_TAIL_BYTES = 4000
-PLAYED = ("env", *RECORDED)  # the settings that make an environment
 
 
 @dataclass(frozen=True)
@@ -99,8 +96,7 @@ class Results:
         """For each dataset that repeats another's episodes and environment, that other one."""
         tasks: dict[str, str] = {}
         for cell in (outcome.cell for outcome in self.outcomes if CONTENT in outcome.cell.identity):
-            content = cell.episodes or cell.identity[CONTENT]
-            tasks.setdefault(cell.dataset, canonical([content, *map(cell.identity.get, PLAYED)]))
+            tasks.setdefault(cell.dataset, cell.task)
         names = [
             name for name in dict.fromkeys([*self.referenced, *self.datasets]) if name in tasks
         ]

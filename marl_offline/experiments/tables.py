@@ -9,8 +9,7 @@ import numpy as np
 
 from marl_offline.data.spaces import Array
 from marl_offline.experiments import statistics
-from marl_offline.experiments.folder import BUILT_IN, CODE, CONTENT
-from marl_offline.experiments.names import canonical
+from marl_offline.experiments.folder import BUILT_IN, CODE
 from marl_offline.experiments.results import Results
 from marl_offline.experiments.statistics import MIN_SEEDS, Estimate
 from marl_offline.training.values import VALUES
@@ -254,10 +253,7 @@ def notes(results: Results) -> list[str]:
             f"an edit of its algorithms: {'; '.join(mixed)}. Sweep into a new folder to be sure "
             "that their seeds are alike."
         )
-    task = ("env", "env_args", CONTENT)
-    tasks = {
-        (one.cell.dataset, canonical([one.cell.identity.get(k) for k in task])) for one in outcomes
-    }
+    tasks = {(one.cell.dataset, one.cell.task) for one in outcomes}
     if varied := sorted(name for name, n in Counter(name for name, _ in tasks).items() if n > 1):
         said.append(
             f"Methods differ in their data or environment on {', '.join(varied)}. The data's own "

@@ -24,7 +24,7 @@ from typing import Any, TextIO
 from filelock import FileLock
 
 from marl_offline.errors import InputError, TrainingError
-from marl_offline.experiments.folder import CODE, CONTENT, CellFolder, Record
+from marl_offline.experiments.folder import CODE, MEANING, CellFolder, Record
 
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 
@@ -128,7 +128,8 @@ def _train(
             if identity.get(CODE):
                 _require_code(identity["algo"], identity[CODE])
             run = train(None, **settings, out=folder.run)
-            _require_data(folder, identity[CONTENT])
+            if MEANING in identity:
+                _require_data(folder, identity[MEANING])
             judged = _estimated(folder, settings, estimate) if estimate else {}
     except Exception as error:
         traceback.print_exc()
@@ -155,7 +156,7 @@ def _require_data(folder: CellFolder, planned: str) -> None:
     from marl_offline.training.folder import RunFolder
 
     checkpoint = RunFolder(folder.run).read_checkpoint()
-    if checkpoint and checkpoint[0]["fingerprint"] != planned:
+    if checkpoint and checkpoint[0]["identity"] != planned:
         raise InputError(
             "The data changed while the sweep ran, so this run does not count. Sweep on a copy "
             "that stays as it is, such as one from convert."

@@ -3,12 +3,15 @@
 import json
 import sys
 from importlib import import_module, invalidate_caches
+from pathlib import Path
 
 import numpy as np
 import pytest
+import yaml
 
 import marl_offline as mo
 from marl_offline.algorithms import Algorithm
+from marl_offline.data.team import Team
 from marl_offline.experiments import code
 from marl_offline.experiments.folder import SweepFolder
 from marl_offline.experiments.planning import Planner
@@ -121,6 +124,21 @@ def test_a_mapping_and_its_files_must_stay_as_they_were(tiny, tmp_path):
         assert "data changed while the sweep ran" in worker.run(job).error
     finally:
         worker.close()
+
+
+def test_a_first_release_cell_keeps_its_defaults_and_spaces(tmp_path):
+    fixtures = Path(__file__).parents[1] / "fixtures"
+    spec = yaml.safe_load((fixtures / "sweep_v1.yaml").read_text())
+    del spec["base"]["target_rate"]  # whose default has changed
+    spec |= {"out": str(fixtures / "sweep_v1"), "dry_run": True}
+    assert mo.sweep(**spec)["done"] == mo.sweep(**spec, **{"base.robust": False})["done"] == 1
+    with pytest.raises(mo.InputError, match="robust was False and is now True"):
+        mo.sweep(**spec, **{"base.robust": True})
+
+    data = mo.load_dataset(fixtures / "sweep_v1/datasets")
+    data.changed(team=Team(agents=data.team.agents[::-1])).save(tmp_path / "swapped")
+    with pytest.raises(mo.InputError, match="spaces, names or missing values differ"):
+        mo.sweep(**spec | {"datasets": {"medium": {"path": str(tmp_path / "swapped")}}})
 
 
 def test_cells_are_judged_on_the_other_side_of_their_own_split(tiny, logs, tmp_path):

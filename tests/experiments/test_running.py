@@ -138,9 +138,9 @@ def test_an_option_from_a_later_release_counts_only_when_set(again, tmp_path):
 def test_a_new_option_within_a_section_orphans_no_cell(again, tmp_path):
     for file in tmp_path.glob("cells/*/cell.json"):
         record = json.loads(file.read_text())
-        del record["identity"]["subset"]["best"], record["identity"]["sharing"]
+        del record["identity"]["subset"]["by"], record["identity"]["sharing"]
         file.write_text(json.dumps(record))
-    for change in ({}, {"base.subset.best": None}):
+    for change in ({}, {"base.subset.by": "episode"}):
         summary = again(**change)
         assert (summary["ran"], summary["done"]) == (0, 2)
     assert [run["status"] for run in mo.report(tmp_path, figures=False)["runs"]] == ["done"] * 2

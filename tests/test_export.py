@@ -109,7 +109,7 @@ def check_episodes(policy, written, batch=3, steps=12):
             observations = {agent.name: sample(agent.observation, rng) for agent in here}
             masks = {agent.name: rng.random(agent.action.width) < 0.7 for agent in here}
             policy.rng, twin = (np.random.default_rng(s) for s in [rng.integers(1 << 30)] * 2)
-            noise = twin.standard_normal((len(policy.team), policy.actor.noise_width), np.float32)
+            noise = twin.standard_normal((len(policy.team), policy.noise_width), np.float32)
             actions, memories[episode] = policy.act(observations, memories[episode], masks)
             for place, agent in enumerate(about["agents"]):
                 name, index = agent["name"], episode if alone else (episode, place)
@@ -241,3 +241,50 @@ def test_a_team_is_replaced_by_one_agent_and_no_other_file_is(
     policy = policy_for(algo, "continuous", **options)
     about = check_export(policy, path, batch=1, steps=30, agent="base_0", present=True)
     assert about["inputs"]["observations"]["shape"] == ["batch", 3]
+
+
+@pytest.mark.parametrize(
+    ("algo", "kind", "acting", "name"),
+    [("bc", "multi_discrete", 0.5, "team.onnx"), ("bcq", "discrete", "sample", "team.pt2")],
+)
+def test_a_sampling_policy_acts_alike_on_the_same_noise(algo, kind, acting, name, tmp_path):
+    policy = policy_for(algo, kind)
+    written = mo.export(policy, tmp_path / name, acting=acting)
+    assert check_episodes(policy.with_acting(acting), written)["acting"] == acting
+
+
+@pytest.mark.parametrize("agent", [None, "agent_1"])
+def test_loops_gaps_and_large_offsets_are_treated_alike(agent, tmp_path):
+    rng = np.random.default_rng(0)
+    seen = 1.7e9 + rng.integers(2, size=(300, 2, 2))
+    seen[rng.random(seen.shape) < 0.1], seen[rng.random(seen.shape) < 0.1] = np.nan, -1
+    options = {"agents": 2, "time_limit": 10, "missing": [-1], "action_space": {"discrete": 4}}
+    data = mo.from_arrays(seen, rng.integers(4, size=(300, 2)), **options)
+    policy = learner_for("bc", data, acting="break_loops").policy()
+    run, about = opened(Path(mo.export(policy, tmp_path / "p.onnx", agent=agent)["out"]))
+    assert (about["inputs"]["observations"]["dtype"], about["missing"]) == ("float64", [-1])
+
+    own = 1 if agent else slice(None)
+    ours, theirs = None, np.zeros((1, 2, policy.memory_width), "f")[:, own]
+    twin, legal = np.random.default_rng(0), np.ones((1, 2, 4), bool)
+    for row in seen[:40]:
+        expected, ours = policy.act(dict(zip(data.team.names, row, strict=True)), ours)
+        feed = {"observations": row[None], "legal": legal}
+        feed["noise"] = twin.standard_normal((1, 2, 4), np.float32)
+        actions, theirs = run({k: v[:, own] for k, v in feed.items()} | {"memory": theirs})
+        np.testing.assert_array_equal(actions[0], np.array([*expected.values()])[own])
+    assert ours[0, :, -policy.loops.memory_width].all()  # both have looped by now
+
+
+@pytest.mark.parametrize("kind", ["discrete", "continuous"])
+def test_bad_numbers_give_legal_finite_actions_and_spoil_no_memory(kind, tmp_path):
+    policy = policy_for("bc", kind, recurrent=True, acting="sample")
+    run, about = opened(Path(mo.export(policy, tmp_path / "team.onnx")["out"]))
+    feed = {k: np.zeros([4, *v["shape"][1:]], v["dtype"]) for k, v in about["inputs"].items()}
+    for name in ("observations", "memory", "noise"):
+        feed[name].T[:] = np.nan, np.inf, -np.inf, -3e38 * (name == "observations")
+    if kind == "discrete":
+        feed["legal"][..., 2] = True
+    actions, memory = run(feed)
+    assert np.isfinite(actions).all() and np.isfinite(memory).all()
+    assert kind == "continuous" or (actions == 2).all()

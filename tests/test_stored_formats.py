@@ -68,3 +68,34 @@ def test_a_later_version_asks_for_an_upgrade(tmp_path):
     write_tensors(tmp_path / "later", "policy", 3, header, tensors)
     with pytest.raises(mo.InputError, match=r"policy format 3.*Upgrade"):
         mo.load_policy(tmp_path / "later")
+
+
+@pytest.mark.parametrize(
+    "newer", [{"robust": True}, {"acting": "sample"}, {"optimiser_epsilon": 0.1}]
+)
+def test_a_version_1_run_refuses_another_value_of_a_setting_that_it_predates(newer, tmp_path):
+    run = shutil.copytree(FIXTURES / "run_v1", tmp_path / "run")
+    with pytest.raises(mo.InputError, match=f"{min(newer)} was"):
+        mo.train(run / "config.yaml", data=FIXTURES / "dataset_v1", out=run, **newer)
+
+
+def test_a_version_1_run_keeps_its_scaling_and_acting_however_often_it_goes_on(tmp_path):
+    run = shutil.copytree(FIXTURES / "run_v1", tmp_path / "run")
+    command = shutil.copy(run / "config.yaml", tmp_path)
+    for steps in (4, 5):
+        policy = mo.train(command, data=FIXTURES / "dataset_v1", steps=steps, out=run).policy
+        assert (policy.acting, policy.scaling.robust) == ("greedy", False)
+
+
+def test_a_version_2_policy_gives_its_recorded_actions():
+    path, memory = FIXTURES / "run_v2", None
+    policy = mo.load_policy(path / "policy.safetensors")
+    for step in json.loads((path.with_suffix(".json")).read_text()):
+        actions, memory = policy.act(step["observations"], memory)
+        assert actions == step["actions"]
+
+
+def test_a_version_2_checkpoint_resumes(tmp_path):
+    run = shutil.copytree(FIXTURES / "run_v2", tmp_path / "run")
+    resumed = mo.train(run / "config.yaml", data=FIXTURES / "dataset_v2", steps=6, out=run)
+    assert (resumed.result["resumed_from"], resumed.policy.acting) == (3, "break_loops")

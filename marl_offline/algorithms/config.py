@@ -82,6 +82,10 @@ class AlgorithmConfig(Settings):
             length_layer=lengths,
         )
 
+    @property
+    def isolated(self) -> bool:
+        return self.sharing == "independent" and self.reward == "own"
+
     def any_recurrent(self) -> bool:
         return self.recurrent
 

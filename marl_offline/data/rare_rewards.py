@@ -61,15 +61,15 @@ def _pooled(rewards: Array, circumstances: "Circumstances") -> tuple[Array, list
     for events in _by_size(excess):
         amounts = np.zeros_like(excess)
         amounts[events] = excess[events]
-        for leaf in _leaves(circumstances, np.arange(len(rewards)), np.abs(amounts)):
-            hit = amounts[leaf] != 0
-            if hit.mean() > 1 - BULK or _clustered(circumstances, leaf, hit):
-                pooled[leaf] += amounts[leaf]
-                continue
-            if len(leaf) == len(rewards):
-                unexplained.append(events)
-            if len(leaf) < len(rewards) or len(events) >= LEAST_EVENTS:
-                pooled[leaf] += amounts[leaf].mean()
+        leaves = _leaves(circumstances, np.arange(len(rewards)), np.abs(amounts))
+        risky = [leaf for leaf in leaves if 0 < np.mean(amounts[leaf] != 0) <= 1 - BULK]
+        if _clustered(circumstances, risky, amounts != 0):
+            risky = []
+        for leaf in risky:
+            whole = len(leaf) == len(rewards)
+            unexplained += [events] * whole
+            amounts[leaf] = 0 if whole and len(events) < LEAST_EVENTS else amounts[leaf].mean()
+        pooled += amounts
     return pooled, unexplained
 
 
@@ -175,10 +175,17 @@ def _likelihood(steps: Array, events: Array, total: Array) -> Array:
         return np.where(events > 0.5, events * np.log(events**2 / (steps * total)), 0)
 
 
-def _clustered(known: Circumstances, steps: Array, hit: Array) -> bool:
-    """Whether events lie near those of other episodes, in a way that no single column shows."""
-    if hit.sum() < LEAST_EVENTS:
-        return False
+def _clustered(known: Circumstances, leaves: list[Array], hit: Array) -> bool:
+    """Whether events lie near each other within the leaves, in a way that no single column shows."""
+    counts = [
+        _neighbouring_events(known, leaf, hit[leaf]) for leaf in leaves if hit[leaf].sum() > 1
+    ]
+    found, expected = np.sum([(0, 0), *counts], 0) / 2  # neighbours are mostly mutual
+    return found > 2 * expected and special.gammainc(found, expected) < SIGNIFICANCE**2
+
+
+def _neighbouring_events(known: Circumstances, steps: Array, hit: Array) -> tuple[int, float]:
+    """How many of the events' neighbours in other episodes are events, and how many by chance."""
     places, _ = known.sample(hit)
     steps, hit = steps[places], hit[places]
     points = np.hstack([known.actions(steps), known.states(steps)]).astype(float)
@@ -193,6 +200,4 @@ def _clustered(known: Circumstances, steps: Array, hit: Array) -> bool:
     distances[episodes[probes, None] == episodes] = np.inf
     nearest = distances.argpartition(min(NEIGHBOURS, len(steps) - 1))[:, :NEIGHBOURS]
     found = (hit[nearest] & np.isfinite(np.take_along_axis(distances, nearest, 1))).sum()
-    expected = nearest.size * hit.mean()
-    # Neighbours are mostly mutual, so a pair counts once.
-    return found > 2 * expected and special.gammainc(found / 2, expected / 2) < SIGNIFICANCE**2
+    return found, nearest.size * hit.mean()

@@ -37,7 +37,8 @@ class Deployable(nn.Module):
 
     @property
     def can_sample(self) -> bool:
-        return type(self).sample is not Deployable.sample
+        """A subclass may act in its own way, so it does not inherit this."""
+        return "sample" in vars(type(self))
 
     def propose(self, steps: Steps, noise: Tensor) -> Tensor:
         """Continuous samples, given `[draw, B, T, agent, proposal_noise]` noise."""

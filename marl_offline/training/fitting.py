@@ -46,9 +46,7 @@ def learned_from(algorithm: type[Algorithm], config: AlgorithmConfig, data: Data
     data.require_rewards(algorithm.name)
     if not config.robust:
         return data
-    data, notes = pool_rare_rewards(
-        data, isolated=config.reward == "own" and config.sharing == "independent"
-    )
+    data, notes = pool_rare_rewards(data, config.isolated)
     for note in notes:
         warnings.warn(note, DataWarning, stacklevel=2)
     return data
@@ -66,9 +64,13 @@ def fit_scaling(
     return scaling
 
 
-def reward_span(data: Dataset) -> float:
+def _reward_span(data: Dataset, config: AlgorithmConfig) -> float:
     """An episode's usual length, or twice the mean wait for rewards if they mostly come late."""
+    if not config.robust:
+        return int(data.lengths.max())
     length, elapsed = usual_length(data.lengths), data.elapsed()
+    if config.isolated:  # one discount serves all, and must not follow a teammate's rewards
+        return length
     counted = data.is_step & (elapsed < length)
     rewards = data.rewards.mean(1)[counted]
     news = np.abs(rewards - np.median(rewards), dtype=float)
@@ -81,8 +83,7 @@ def windows_for(data: Dataset, config: AlgorithmConfig) -> Windows:
     if discount == "auto":
         keeps_up = isinstance(config, TargetConfig) and config.target_rate == "horizon"
         highest = FARTHEST_DISCOUNT if keeps_up else 0.99
-        length = reward_span(data) if config.robust else int(data.lengths.max())
-        discount = min(max(1 - 2.5 / length, 0.9), highest)
+        discount = min(max(1 - 2.5 / _reward_span(data, config), 0.9), highest)
     return Windows(
         count=config.window_count(),
         length=config.window_length(),

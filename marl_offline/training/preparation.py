@@ -31,8 +31,7 @@ def prepared(
 ) -> Iterator[tuple[Dataset, Environment | None]]:
     options, ranking = {key: getattr(run, key) for key in LoadOptions.model_fields}, Subset()
     if run.team:  # a split is of the whole log, but returns are ranked once they are the team's
-        options["subset"] = Subset(**run.subset.model_dump(include={"holdout", "part", "seed"}))
-        ranking = Subset(**run.subset.model_dump(exclude={"holdout", "part"}))
+        options["subset"], ranking = run.subset.splitting, run.subset.choosing
     data = load_dataset(source, **options)
     with ExitStack() as stack:
         notes, environment = data.check(), None

@@ -84,11 +84,12 @@ class Trainer:
         self.evaluation, self.seconds = header["evaluation"], header["seconds"]
         self.resumed_from = self.saved_at = header["step"]
         self.began_in = header["began_in"]
+        stored = self.folder.stored_policy() if self.folder else None
+        saved = (stored.state_dict() if stored else {}) | tensors  # format 1 has no scaling here
         for name, value in self._scaling().items():
-            value.copy_(tensors.get(name, value))  # format 1 holds none, and fits the same again
-        if self.folder and header["step"] == self.settings["steps"]:
-            stored = self.folder.stored_policy()
-            self.finished = stored if stored and self._is_current(stored) else None
+            value.copy_(saved.get(name, value))
+        if stored and header["step"] == self.settings["steps"] and self._is_current(stored):
+            self.finished = stored
 
     def _scaling(self) -> Tensors:
         return self.learner.scaling.state_dict(prefix="scaling.")

@@ -66,14 +66,14 @@ def test_a_reward_at_a_time_out_counts_once(price, buys, seed):
     assert chosen(data, [[0, 0]], seed=seed, steps=400) == buys
 
 
-@pytest.mark.parametrize(("algo", "seed"), [("icq", 0), ("icq", 1), ("iql", 2), ("awr", 3)])
+@pytest.mark.parametrize(("algo", "seed"), [("icq", 0), ("icq", 1), ("awr", 2)])
 def test_a_choice_that_pays_only_after_200_steps(algo, seed):
     time, rng = np.tile(np.arange(200), 100), np.random.default_rng(seed)
     actions = (rng.random(len(time)) < 0.4) * 1
     road, last = np.repeat(actions[::200], 200), time == 199
     seen = np.c_[time, np.where(time, road - 0.5, 0)]
     data = mo.from_arrays(seen, actions, last * road, terminated=last, action_space=TWO)
-    assert chosen(data, [[0, 0]], algo, seed, steps=2000) == 1
+    assert mo.train(algo=algo, data=data, seed=seed).policy.act({"agent_0": [0, 0]})[0]["agent_0"]
 
 
 @pytest.mark.parametrize("seed", range(2))

@@ -104,3 +104,22 @@ def test_what_cannot_be_estimated_is_explained(logs):
     ]:
         with pytest.raises(mo.InputError, match=message):
             mo.estimate(runs, source)
+
+
+@pytest.mark.filterwarnings("ignore::marl_offline.errors.DataWarning")
+@pytest.mark.parametrize("seed", range(2))
+def test_a_long_episode_and_glitched_cells_barely_move_an_estimate(seed):
+    # A point drifts by its action and is paid its place, so always pushing earns 0 + 1 + ... + 4.
+    rng, lengths = np.random.default_rng(seed), [5] * 400 + [3000]
+    pushes = rng.integers(2, size=sum(lengths))
+    places = np.concatenate([part.cumsum() - part for part in np.split(pushes, np.cumsum(lengths))])
+    seen, rewards = 1.0 * places[:, None].clip(max=4), 1.0 * places.clip(max=4)
+    seen[12], rewards[34] = -99_999, -9999
+    data = mo.from_arrays(seen, pushes, rewards, lengths=lengths, action_space={"discrete": 2})
+    pushing = data.changed(actions=data.actions * 0 + 1)
+    policy = mo.train(algo="bc", data=pushing, steps=50, acting="greedy").policy
+    (row,) = mo.estimate(policy, data, steps=600, model={"steps": 600}, seed=seed)
+    assert (row["horizon"], row["method"]) == (5, "model")
+    assert [row[method]["value"] for method in ("model", "fitted_q")] == pytest.approx(
+        [10, 10], abs=1
+    )

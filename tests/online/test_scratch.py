@@ -122,3 +122,11 @@ def test_bad_requests_are_refused(run, tmp_path):
     mo.train_online(algo="dqn", env=Unpaid, **SMALL | {"steps": 1}, out=tmp_path)
     with pytest.raises(mo.InputError, match="beats random play"):
         mo.collect(Unpaid, tmp_path, tier="expert")
+
+
+@pytest.mark.filterwarnings("error:.*has not finished")
+def test_random_play_from_an_unfinished_run_does_not_warn_of_its_policy(tmp_path):
+    task = {"env": "bridge", "env_args": {"max_cycles": 6}}
+    mo.train_online(algo="dqn", **task, steps=2, opening_steps=20, hidden=[4], out=tmp_path)
+    (tmp_path / "result.json").unlink()
+    assert mo.collect(**task, behaviour=tmp_path, tier="random", episodes=2).episodes == 2

@@ -4,9 +4,11 @@ import random
 import signal
 import subprocess
 import sys
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
+import gymnasium
 import numpy as np
 import pytest
 from filelock import FileLock
@@ -169,3 +171,39 @@ def test_origin_is_recorded_and_compared(cli, spread_run, tmp_path):
     assert version_warnings(origin, open_environment("spread", {"max_cycles": 5})) == []
     changed = version_warnings(origin | {"env_version": "0"}, open_environment("spread", {}))
     assert "env_version 0" in changed[0] and "env_args" in changed[1]
+
+
+class Clock(gymnasium.Env):
+    """Shows `reading(step)`, in a space of some type."""
+
+    action_space = gymnasium.spaces.Discrete(2)
+
+    def __init__(self, dtype, reading):
+        self.observation_space, self.reading = gymnasium.spaces.Box(0, 255, (1,), dtype), reading
+
+    def reset(self, seed=None, options=None):
+        self.time = 0
+        return np.array([self.reading(0)]), {}
+
+    def step(self, action):
+        self.time += 1
+        return (
+            np.array([self.reading(self.time)]),
+            float(action == self.time % 2),
+            False,
+            self.time == 4,
+            {},
+        )
+
+
+def test_an_environments_large_offset_reaches_the_data_and_the_policy(tmp_path):
+    env = partial(Clock, np.float64, lambda step: 1.7e9 + step)
+    data = mo.collect(env, episodes=50, out=tmp_path / "data")
+    assert (data.observations[:5, 0, 0] - 1.7e9).tolist() == [0, 1, 2, 3, 4]
+    assert mo.train(data=data, env=env, steps=300).result["evaluation"]["mean_return"] > 3.9
+    assert mo.collect(partial(Clock, np.float64, float), episodes=2).observations.dtype == "f"
+
+
+def test_a_fraction_for_a_declared_uint8_is_refused():
+    with pytest.raises(mo.InputError, match=r"0.5 is no whole number"):
+        mo.collect(partial(Clock, np.uint8, lambda step: step / 2), episodes=1)

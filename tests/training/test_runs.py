@@ -18,6 +18,7 @@ from toys import awkward
 import marl_offline as mo
 from marl_offline.algorithms.bc import BC
 from marl_offline.training.folder import LOCK, RunFolder
+from marl_offline.training.loop import Loop
 from marl_offline.training.schedule import phase_ends
 
 SMALL = {"algo": "bc", "hidden": [8], "steps": 10, "batch_size": 8}
@@ -275,3 +276,56 @@ def test_a_run_is_evaluated_again_as_it_was_set_up(data, env):
     run = mo.train(**SMALL, **place, data=data, eval_episodes=4)
     again = mo.evaluate(run.policy, env, episodes=4)
     assert again["mean_return"] == run.result["evaluation"]["mean_return"]
+
+
+def pushes(**space):
+    seen = np.random.default_rng(0).normal(size=(60, 2))
+    return mo.from_arrays(seen, np.full((60, 1), 0.5), np.ones(60), time_limit=10, **space)
+
+
+@pytest.mark.parametrize(
+    "change", [{"action_space": {"low": 0, "high": 8}}, {"agents": ["pump"]}, {"missing": [-9]}]
+)
+def test_the_same_arrays_with_another_meaning_are_other_data(change, tmp_path):
+    meaning = {"action_space": {"low": -1, "high": 1}}
+    mo.train(algo="bc", data=pushes(**meaning), steps=2, out=tmp_path)
+    saved = (tmp_path / "policy.safetensors").read_bytes()
+    with pytest.raises(mo.InputError, match="spaces, names or missing values differ"):
+        mo.train(algo="bc", data=pushes(**meaning | change), steps=2, out=tmp_path)
+    assert (tmp_path / "policy.safetensors").read_bytes() == saved
+
+
+def test_a_finished_policy_is_not_written_again_even_if_scaling_would_now_differ(
+    tmp_path, monkeypatch
+):
+    settings = {"algo": "bc", "data": pushes(action_space={"low": -1, "high": 1}), "steps": 2}
+    first, file = mo.train(**settings, out=tmp_path), tmp_path / "policy.safetensors"
+    written = file.stat().st_mtime_ns
+    monkeypatch.setattr("marl_offline.data.robust.FENCE", 0.5)
+    mo.train(**settings, out=tmp_path)
+    assert file.stat().st_mtime_ns == written
+    file.unlink()
+    restored = mo.train(**settings, out=tmp_path).policy
+    torch.testing.assert_close(restored.state_dict(), first.policy.state_dict(), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("algo", ["bail", "awr", "coil"])
+def test_a_loop_of_ones_own_goes_through_the_phases_as_train_does(algo):
+    data, learners = awkward("discrete"), []
+    for _ in range(2):
+        torch.manual_seed(0)
+        learners.append(mo.Learner.create(algo, data, steps=60, hidden=[8]))
+    torch.manual_seed(1)
+    Loop(learners[0], "eager").run_until(60)
+    torch.manual_seed(1)
+    for _ in range(60):
+        learners[1].enter()  # so that its random draws come before the batch's, as in the loop
+        learners[1].update(learners[1].sampler.draw())
+    torch.testing.assert_close(learners[1].state(), learners[0].state())
+    with pytest.raises(mo.InputError, match="would train nothing"):
+        learners[1].update(learners[1].sampler.draw())
+
+
+def test_an_update_of_a_named_phase_prepares_it():
+    learner = mo.Learner.create("bail", awkward("discrete"), hidden=[8])
+    assert learner.update(learner.sampler.draw(), phase=-1)["actor_loss"] > 0

@@ -176,7 +176,7 @@ def _likelihood(steps: Array, events: Array, total: Array) -> Array:
 
 
 def _clustered(known: Circumstances, leaves: list[Array], hit: Array) -> bool:
-    """Whether events lie near each other within the leaves, in a way that no single column shows."""
+    """Whether events lie near each other in the leaves, in a way that no single column shows."""
     counts = [
         _neighbouring_events(known, leaf, hit[leaf]) for leaf in leaves if hit[leaf].sum() > 1
     ]

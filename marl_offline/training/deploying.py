@@ -98,7 +98,7 @@ class LoggedSteps:
         return rest if common and (own[rest] < STILLNESS * others[rest]).any() else None
 
     def _repeats(self) -> tuple[Tensor, bool]:
-        """The steps that close a loop, and whether observations change and can come again exactly."""
+        """The steps that close a loop, and whether observations change and can repeat exactly."""
         data, memory = (
             self.algorithm.sampler.data,
             torch.zeros(*self.acted.shape, LoopWatch.memory_width),

@@ -8,7 +8,7 @@ import argparse
 import numpy as np
 from scipy import stats
 
-from marl_offline.experiments import statistics
+from marl_offline.experiments.report import statistics
 
 SEEDS = {
     "normal": lambda z, rng: z,

@@ -21,7 +21,7 @@ import numpy as np
 
 import marl_offline as mo
 from marl_offline.data.dataset import Dataset, Ending
-from marl_offline.data.formats import load_dataset
+from marl_offline.data.io.loading import load_dataset
 from marl_offline.data.spaces import Box, Discrete
 from marl_offline.data.team import Team
 

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 import marl_offline as mo
-from marl_offline.data.building import build_dataset
+from marl_offline.data.building.rows import build_dataset
 from marl_offline.data.dataset import Ending
 from marl_offline.data.spaces import Box, Discrete
 from marl_offline.data.team import Team

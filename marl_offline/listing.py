@@ -3,8 +3,8 @@
 from typing import Any
 
 from marl_offline.algorithms import registered
-from marl_offline.data.formats import FORMATS
-from marl_offline.rollout.environments import built_in_names
+from marl_offline.data.io.loading import FORMATS
+from marl_offline.rollout.environments.opening import built_in_names
 
 
 def catalogue() -> dict[str, Any]:

@@ -12,8 +12,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from marl_offline.data.batch import Steps
-from marl_offline.data.scaling import Scaling
+from marl_offline.data.batching.batch import Steps
+from marl_offline.data.batching.scaling import Scaling
 from marl_offline.data.spaces import Array
 from marl_offline.data.team import Team
 from marl_offline.data.values import pack_masks, pack_observations, unpack_action
@@ -21,9 +21,9 @@ from marl_offline.errors import DataWarning, InputError, unknown
 from marl_offline.files import PathLike, expanded
 from marl_offline.networks.acting import LoopWatch, Mode, require_acting
 from marl_offline.networks.filling import Filling
-from marl_offline.networks.layout import Layout
 from marl_offline.networks.network import Recurrence
 from marl_offline.networks.recipes import Deployable, rebuild
+from marl_offline.networks.specs import TeamSpec
 from marl_offline.settings import Seed, Settings
 from marl_offline.tensorfile import read_tensors, write_tensors
 from marl_offline.threads import cpu_threads
@@ -48,7 +48,7 @@ class Policy(nn.Module):
 
     def __init__(
         self,
-        layout: Layout,
+        layout: TeamSpec,
         scaling: Scaling,
         actor: Deployable,
         origin: dict[str, Any],
@@ -204,7 +204,7 @@ class Policy(nn.Module):
     def save(self, path: PathLike) -> None:
         layout = vars(self.layout) | {"team": self.team.model_dump()}
         header = {
-            "layout": {name: layout[name] for name in Layout.__dataclass_fields__},
+            "layout": {name: layout[name] for name in TeamSpec.__dataclass_fields__},
             "standardise": self.scaling.standardise,
             "robust": self.scaling.robust,
             "acting": self.acting,
@@ -242,7 +242,7 @@ def read_policy(place: Path) -> Policy:
         raise InputError(f"There is no trained policy at {path}.")
     header, tensors = read_tensors(path, "policy", VERSION)
     header = AS_VERSION_1 | header
-    layout = Layout(**header["layout"] | {"team": Team.model_validate(header["layout"]["team"])})
+    layout = TeamSpec(**header["layout"] | {"team": Team.model_validate(header["layout"]["team"])})
     scaling = Scaling(
         layout.team,
         layout.stored_state_width,

@@ -17,7 +17,7 @@ import yaml
 
 import marl_offline as mo
 from marl_offline.algorithms import Algorithm, registered
-from marl_offline.experiments.spec import SweepSpec
+from marl_offline.experiments.plan.spec import SweepSpec
 from marl_offline.rollout.collection import collect
 
 ROOT = Path(__file__).parents[1]

@@ -15,11 +15,11 @@ from toys import awkward, learner_for
 
 import marl_offline as mo
 from marl_offline.algorithms import registered
-from marl_offline.data.scaling import Scaling
+from marl_offline.data.batching.scaling import Scaling
 from marl_offline.data.spaces import Box, Composite, Discrete, MultiDiscrete
 from marl_offline.data.team import Agent, Team
 from marl_offline.networks.actors import Actor
-from marl_offline.networks.layout import Layout, Shape
+from marl_offline.networks.specs import NetworkSpec, TeamSpec
 
 onnxruntime = pytest.importorskip("onnxruntime")
 pytest.importorskip("onnxscript")
@@ -157,9 +157,9 @@ def test_one_agent_has_its_own_widths(tmp_path):
 
 def seeing(observation, action, sharing):
     agents = tuple(Agent(name=name, observation=observation, action=action) for name in "ab")
-    layout = Layout(Team(agents=agents), sharing)
+    layout = TeamSpec(Team(agents=agents), sharing)
     torch.manual_seed(0)
-    scaling, actor = Scaling(layout.team, 0, True), Actor(layout, Shape((16,)))
+    scaling, actor = Scaling(layout.team, 0, True), Actor(layout, NetworkSpec((16,)))
     scaling.observation.set(1.0, 40.0)
     return mo.Policy(layout, scaling, actor, {})
 

@@ -10,7 +10,7 @@ from toys import BANDIT
 
 import marl_offline as mo
 from marl_offline.files import atomic, write_text
-from marl_offline.training.board import Board
+from marl_offline.training.runs.board import Board
 
 
 @contextmanager

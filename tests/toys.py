@@ -5,7 +5,7 @@ import torch
 
 import marl_offline as mo
 from marl_offline.algorithms import find_algorithm
-from marl_offline.data.building import build_dataset
+from marl_offline.data.building.rows import build_dataset
 from marl_offline.data.dataset import Ending
 from marl_offline.data.spaces import Box, Discrete, MultiDiscrete
 from marl_offline.data.team import Agent, Team

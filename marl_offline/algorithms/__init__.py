@@ -13,8 +13,8 @@ __all__ = ["Algorithm", "AlgorithmConfig", "Phase", "Update", "find_algorithm", 
 
 def registered() -> dict[str, type[Algorithm]]:
     """Built-in algorithms, those of installed plug-ins, and any defined by the running program."""
-    for module in pkgutil.iter_modules(__path__):
-        import_module(f"{__name__}.{module.name}")
+    for module in pkgutil.walk_packages(__path__, f"{__name__}."):
+        import_module(module.name)
     for plugin in entry_points(group="marl_offline.algorithms"):
         plugin.load()
     return dict(sorted(Algorithm.registry.items()))

@@ -8,11 +8,11 @@ from typing import Any, ClassVar, Literal, TypeVar
 from torch import Tensor, nn
 
 from marl_offline.algorithms.config import TARGET_RATE, AlgorithmConfig, TargetConfig
-from marl_offline.data.batch import Batch, Steps
-from marl_offline.data.sampling import Sampler
+from marl_offline.data.batching.batch import Batch, Steps
+from marl_offline.data.batching.sampling import Sampler
 from marl_offline.data.team import ActionKind
-from marl_offline.networks.layout import Layout
 from marl_offline.networks.recipes import Deployable
+from marl_offline.networks.specs import TeamSpec
 
 Losses = dict[str, Tensor]
 # What a method is made for: logs with rewards, logs of an expert whose rewards it never reads,
@@ -71,8 +71,10 @@ class Algorithm(nn.Module):
         if "name" in vars(cls):
             Algorithm.registry[cls.name] = cls
 
-    def __init__(self, config: AlgorithmConfig, layout: Layout, sampler: Sampler) -> None:
+    def __init__(self, config: AlgorithmConfig, layout: TeamSpec, sampler: Sampler) -> None:
         super().__init__()
+        if config.layer_norm == "discrete":
+            config = config.model_copy(update={"layer_norm": layout.kind != "continuous"})
         self.config, self.layout, self.sampler = config, layout, sampler
         self.followers: list[Follower] = []
         self.build()

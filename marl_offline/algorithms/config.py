@@ -4,12 +4,12 @@ from typing import Annotated, Literal, Self, TypeVar
 
 from pydantic import Field, model_validator
 
-from marl_offline.data.scaling import RewardScale
+from marl_offline.data.batching.scaling import RewardScale
 from marl_offline.data.team import Sharing
 from marl_offline.maths.returns import Estimator
 from marl_offline.networks.acting import Acting
-from marl_offline.networks.layout import Shape
 from marl_offline.networks.mixers import MixerName
+from marl_offline.networks.specs import NetworkSpec
 from marl_offline.settings import Count, Fraction, Natural, Positive, Settings, Share
 
 TARGET_RATE = 0.02
@@ -39,8 +39,9 @@ class AlgorithmConfig(Settings):
     """Widths of the hidden layers."""
     activation: Literal["relu", "silu"] = "relu"
     """The hidden layers' activation."""
-    layer_norm: bool = False
-    """Normalise a policy's hidden layers, so that their units cannot all fall silent."""
+    layer_norm: bool | Literal["discrete"] = False
+    """Normalise a policy's hidden layers, so that their units cannot all fall silent.
+    `discrete` does so unless actions are continuous."""
     length_layer: bool = False
     """Let the first of several hidden layers measure lengths of learned 2-D vectors."""
     recurrent: bool = False
@@ -72,13 +73,13 @@ class AlgorithmConfig(Settings):
     max_gradient_norm: Positive | None = None
     """Clip each network's gradient, separately for each set of weights."""
 
-    def shape(self, hidden: tuple[int, ...] | None = None) -> Shape:
+    def shape(self, hidden: tuple[int, ...] | None = None) -> NetworkSpec:
         lengths = self.length_layer and not self.recurrent
-        return Shape(
+        return NetworkSpec(
             hidden or self.hidden,
             self.recurrent,
             self.activation,
-            self.layer_norm,
+            bool(self.layer_norm),
             length_layer=lengths,
         )
 
@@ -118,9 +119,9 @@ class CriticConfig(AlgorithmConfig):
     critic_learning_rate: Positive | None = None
     """The critics' rate, if not `learning_rate`."""
 
-    def critic_shape(self) -> Shape:
+    def critic_shape(self) -> NetworkSpec:
         recurrent = self.recurrent if self.critic_recurrent is None else self.critic_recurrent
-        return Shape(
+        return NetworkSpec(
             self.critic_hidden or self.hidden,
             recurrent,
             self.activation,

@@ -38,7 +38,7 @@ def inspect(path: str, words: Words = None, as_json: Json = False) -> None:
     PATH... [time_limit=N] [mapping=FILE.yaml] [clip_actions=true] [subset.KEY=VALUE]
     [plot=FILE.png]
     """
-    from marl_offline.data.summary_text import summary_text
+    from marl_offline.data.inspection.text import summary_text
 
     data, settings = _data_and_settings(path, words)
     answer(lambda: mo.inspect(data, **settings), as_json, summary_text)

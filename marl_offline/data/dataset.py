@@ -213,7 +213,7 @@ class Dataset:
 
     def check(self) -> list[str]:
         """Refuse unusable data, and return warnings about the rest."""
-        from marl_offline.data.checks import check
+        from marl_offline.data.validation import check
 
         return check(self)
 

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from marl_offline.algorithms.base import Algorithm, Losses, Phase, Update
-from marl_offline.data.batch import Batch
+from marl_offline.data.batching.batch import Batch
 from marl_offline.data.spaces import Array
 from marl_offline.estimation.joint import ROWS_AT_ONCE, JointLog
 from marl_offline.maths.masked import exclude

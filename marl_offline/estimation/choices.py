@@ -6,13 +6,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from marl_offline.data.building import adopt_spaces, fit_width
+from marl_offline.data.building.rows import fit_width
 from marl_offline.data.dataset import Dataset
 from marl_offline.data.spaces import Array
 from marl_offline.data.team import Team
+from marl_offline.data.transforms.alignment import Alignment, adopt_spaces, comparing
 from marl_offline.estimation.joint import projection
 from marl_offline.policy import Policy
-from marl_offline.rollout.alignment import Alignment, comparing
 
 MEMORY_FEATURES = 32
 SIDE_BY_SIDE = 1024  # episodes

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from marl_offline.algorithms.config import Widths
-from marl_offline.data.formats import LoadOptions
+from marl_offline.data.io.loading import LoadOptions
 from marl_offline.settings import Count, Positive, Seed, Settings
 
 

@@ -11,11 +11,12 @@ from scipy import stats
 
 from marl_offline.algorithms import AlgorithmConfig
 from marl_offline.console import progress_bar
-from marl_offline.data.building import build_dataset
+from marl_offline.data.batching.rare_rewards import pool_rare_rewards
+from marl_offline.data.building.rows import build_dataset
 from marl_offline.data.dataset import ROW_FIELDS, Dataset, Ending
-from marl_offline.data.formats import LoadOptions, load_dataset
-from marl_offline.data.rare_rewards import pool_rare_rewards
+from marl_offline.data.io.loading import LoadOptions, load_dataset
 from marl_offline.data.robust import usual_length
+from marl_offline.data.transforms.team_data import team_data
 from marl_offline.errors import DataWarning, InputError
 from marl_offline.estimation.behaviour import Behaviour
 from marl_offline.estimation.choices import as_seen_by, choices_of
@@ -27,7 +28,6 @@ from marl_offline.estimation.overlap import was_trained_on
 from marl_offline.estimation.verdicts import Row, verdicts
 from marl_offline.files import PathLike
 from marl_offline.policy import Policy, load_policy
-from marl_offline.rollout.team_data import team_data
 from marl_offline.settings import merge
 from marl_offline.threads import cpu_threads, default_threads
 

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from marl_offline.algorithms.base import Algorithm, Losses, Phase, Update
 from marl_offline.algorithms.config import TargetConfig
-from marl_offline.data.batch import Batch, Steps
+from marl_offline.data.batching.batch import Batch, Steps
 from marl_offline.estimation.joint import ROWS_AT_ONCE, JointLog
 from marl_offline.networks.layers import MLP
 from marl_offline.networks.network import join

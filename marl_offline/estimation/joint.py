@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from marl_offline.algorithms import Algorithm, AlgorithmConfig
-from marl_offline.data.building import build_dataset
+from marl_offline.data.batching.sampling import Sampler, Windows
+from marl_offline.data.batching.scaling import Scaling, unsquash
+from marl_offline.data.building.rows import build_dataset
 from marl_offline.data.dataset import Dataset, Ending
-from marl_offline.data.sampling import Sampler, Windows
-from marl_offline.data.scaling import Scaling, unsquash
 from marl_offline.data.spaces import Array, Box
 from marl_offline.data.team import Team
 from marl_offline.training.engines import default_engine

@@ -16,13 +16,13 @@ from torch.nn import functional as F
 
 from marl_offline.algorithms.base import Algorithm, Losses, Phase, Update
 from marl_offline.algorithms.config import AlgorithmConfig
-from marl_offline.data.batch import Batch
-from marl_offline.data.building import fit_width
-from marl_offline.data.scaling import LINEAR
+from marl_offline.data.batching.batch import Batch
+from marl_offline.data.batching.scaling import LINEAR
+from marl_offline.data.building.rows import fit_width
 from marl_offline.estimation.joint import CLOCK, JointLog
 from marl_offline.networks.layers import MLP
-from marl_offline.networks.layout import Shape
 from marl_offline.networks.network import join
+from marl_offline.networks.specs import NetworkSpec
 from marl_offline.policy import Policy
 
 CHECKED_SHARE = 0.1  # of the episodes
@@ -60,7 +60,7 @@ class ModelConfig(AlgorithmConfig):
 class Model(nn.Module):
     """States are a `JointLog`'s features. Results have the member axis first."""
 
-    def __init__(self, log: JointLog, members: int, shape: Shape) -> None:
+    def __init__(self, log: JointLog, members: int, shape: NetworkSpec) -> None:
         super().__init__()
         states, actions = log.tensors["observations"][:, 0, :-CLOCK], log.tensors["actions"][:, 0]
         usual = _is_usual(states).numpy()
@@ -80,7 +80,7 @@ class Model(nn.Module):
         self.dynamics = MLP([0], members, [width + slots, *shape.hidden, width], shape)
         self.own, self.ids = log.observation_columns, torch.eye(len(log.source.team))
         local = 2 * self.own.shape[1] + slots + len(self.ids)
-        self.outcomes = MLP([0], members, [local, *shape.hidden, 2], Shape(shape.hidden))
+        self.outcomes = MLP([0], members, [local, *shape.hidden, 2], NetworkSpec(shape.hidden))
 
     def change(self, states: Tensor, actions: Tensor) -> Tensor:
         """In units of each column's `pace`."""

@@ -5,12 +5,12 @@ from contextlib import suppress
 from typing import Any
 
 from marl_offline.data.dataset import Dataset
-from marl_offline.data.digests import recognises
-from marl_offline.data.subsets import Subset, take_subset
+from marl_offline.data.transforms.digests import recognises
+from marl_offline.data.transforms.subsets import Subset, take_subset
 from marl_offline.errors import InputError
 from marl_offline.files import PathLike, expanded
 from marl_offline.policy import Policy
-from marl_offline.training.folder import RunFolder
+from marl_offline.training.runs.folder import RunFolder
 
 Origin = dict[str, Any]
 Lineage = tuple[

@@ -8,12 +8,12 @@ from typing import Any, Literal, TypeVar
 from pydantic import BaseModel
 
 from marl_offline.errors import InputError
-from marl_offline.experiments.cells import Label
 from marl_offline.experiments.names import canonical
-from marl_offline.experiments.spec import Reference
+from marl_offline.experiments.plan.cells import Label
+from marl_offline.experiments.plan.spec import Reference
 from marl_offline.files import PARTIAL, expanded, write_text
 from marl_offline.locks import locked
-from marl_offline.rollout.options import RECORDED
+from marl_offline.rollout.environments.options import RECORDED
 
 VERSION = 1
 PLAN = "sweep.json"

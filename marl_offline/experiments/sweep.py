@@ -9,15 +9,15 @@ from typing import Any
 from marl_offline.console import progress_bar
 from marl_offline.data.text import printable
 from marl_offline.errors import DataWarning, InputError
-from marl_offline.experiments.cluster import run_on_dask
 from marl_offline.experiments.folder import Plan, SweepFolder
-from marl_offline.experiments.local import run_locally
-from marl_offline.experiments.planning import Planner
-from marl_offline.experiments.ranking import ranking_rows
-from marl_offline.experiments.results import Results
-from marl_offline.experiments.spec import SweepSpec
-from marl_offline.experiments.tables import twin_notes
-from marl_offline.experiments.worker import Job
+from marl_offline.experiments.plan.planning import Planner
+from marl_offline.experiments.plan.spec import SweepSpec
+from marl_offline.experiments.report.ranking import ranking_rows
+from marl_offline.experiments.report.results import Results
+from marl_offline.experiments.report.tables import twin_notes
+from marl_offline.experiments.run.cluster import run_on_dask
+from marl_offline.experiments.run.local import run_locally
+from marl_offline.experiments.run.worker import Job
 from marl_offline.files import PathLike
 
 

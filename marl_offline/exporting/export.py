@@ -16,7 +16,7 @@ from marl_offline.exporting.graphs import AgentStep, TeamStep
 from marl_offline.exporting.manifest import manifest
 from marl_offline.files import PathLike, atomic, expanded
 from marl_offline.policy import Policy, PolicyOptions, load_policy
-from marl_offline.rollout.options import Text
+from marl_offline.rollout.environments.options import Text
 
 METADATA_KEY = "marl_offline"
 OPSET = 18

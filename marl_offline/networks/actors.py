@@ -3,12 +3,12 @@
 import torch
 from torch import Tensor
 
-from marl_offline.data.batch import Steps
+from marl_offline.data.batching.batch import Steps
 from marl_offline.maths.distributions import Categorical, Distribution, Factored, Gaussian
 from marl_offline.networks.layers import PerAgent
-from marl_offline.networks.layout import Layout, Shape
 from marl_offline.networks.network import Network
 from marl_offline.networks.recipes import Deployable
+from marl_offline.networks.specs import NetworkSpec, TeamSpec
 
 LOG_STD_RANGE = (-5.0, 2.0)
 
@@ -24,8 +24,8 @@ class Actor(Deployable):
 
     def __init__(
         self,
-        layout: Layout,
-        shape: Shape,
+        layout: TeamSpec,
+        shape: NetworkSpec,
         squashed: bool = False,
         std: float | None = None,
         heads: int = 1,

@@ -7,12 +7,12 @@ from functools import cached_property
 import torch
 from torch import Tensor, nn
 
-from marl_offline.data.batch import Steps
+from marl_offline.data.batching.batch import Steps
 from marl_offline.maths.distributions import Draws, pick
 from marl_offline.networks.layers import first_member
-from marl_offline.networks.layout import Layout, Shape
 from marl_offline.networks.network import Network
 from marl_offline.networks.recipes import Deployable
+from marl_offline.networks.specs import NetworkSpec, TeamSpec
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class ActionValues:
 
 
 class Value(nn.Module):
-    def __init__(self, layout: Layout, shape: Shape, ensemble: int = 1) -> None:
+    def __init__(self, layout: TeamSpec, shape: NetworkSpec, ensemble: int = 1) -> None:
         super().__init__()
         self.network = Network(layout, shape, 1, ensemble=ensemble)
 
@@ -54,7 +54,7 @@ class Critic(Deployable):
     """
 
     def __init__(
-        self, layout: Layout, shape: Shape, ensemble: int = 1, with_value: bool = False
+        self, layout: TeamSpec, shape: NetworkSpec, ensemble: int = 1, with_value: bool = False
     ) -> None:
         super().__init__(shape=shape, ensemble=ensemble, with_value=with_value)
         self.discrete, self.with_value = layout.discrete, with_value

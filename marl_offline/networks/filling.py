@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from marl_offline.data.scaling import Scaling
+from marl_offline.data.batching.scaling import Scaling
 
 
 class Filling(nn.Module):

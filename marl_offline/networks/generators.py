@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor
 
-from marl_offline.data.batch import Steps
-from marl_offline.networks.layout import Layout, Shape
+from marl_offline.data.batching.batch import Steps
 from marl_offline.networks.network import Network, join
 from marl_offline.networks.recipes import Deployable
+from marl_offline.networks.specs import NetworkSpec, TeamSpec
 
 LATENT_CLIP = 0.5
 
@@ -14,7 +14,7 @@ LATENT_CLIP = 0.5
 class VAE(Deployable):
     """BCQ's conditional variational auto-encoder, with two latent values for each dimension."""
 
-    def __init__(self, layout: Layout, shape: Shape) -> None:
+    def __init__(self, layout: TeamSpec, shape: NetworkSpec) -> None:
         super().__init__(shape=shape)
         self.proposal_noise = 2 * layout.slots
         self.encoder = Network(layout, shape, 2 * self.proposal_noise, extra=layout.slots)
@@ -43,7 +43,7 @@ class VAE(Deployable):
 class Perturbation(Deployable):
     """Moves an action by at most `limit` in each dimension."""
 
-    def __init__(self, layout: Layout, shape: Shape, limit: float) -> None:
+    def __init__(self, layout: TeamSpec, shape: NetworkSpec, limit: float) -> None:
         super().__init__(shape=shape, limit=limit)
         self.limit = limit
         self.network = Network(layout, shape, layout.slots, extra=layout.slots)
@@ -56,7 +56,7 @@ class Perturbation(Deployable):
 class Perturbed(Deployable):
     """A VAE's samples, each moved by a perturbation."""
 
-    def __init__(self, layout: Layout, vae: VAE, perturbation: Perturbation) -> None:
+    def __init__(self, layout: TeamSpec, vae: VAE, perturbation: Perturbation) -> None:
         super().__init__(vae=vae, perturbation=perturbation)
         self.vae, self.perturbation = vae, perturbation
         self.proposal_noise = vae.proposal_noise
@@ -71,7 +71,7 @@ class Autoregressive(Deployable):
     selectors: Tensor
     earlier: Tensor
 
-    def __init__(self, layout: Layout, shape: Shape, bins: int) -> None:
+    def __init__(self, layout: TeamSpec, shape: NetworkSpec, bins: int) -> None:
         super().__init__(shape=shape, bins=bins)
         self.bins, self.proposal_noise = bins, layout.slots
         self.network = Network(layout, shape, bins, extra=2 * layout.slots)

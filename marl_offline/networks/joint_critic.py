@@ -5,11 +5,11 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from marl_offline.data.batch import Steps
+from marl_offline.data.batching.batch import Steps
 from marl_offline.maths.distributions import pick
 from marl_offline.networks.critics import ActionValues, Critic
-from marl_offline.networks.layout import Layout, Shape
 from marl_offline.networks.network import Network, join
+from marl_offline.networks.specs import NetworkSpec, TeamSpec
 
 
 class JointCritic(Critic):
@@ -23,8 +23,8 @@ class JointCritic(Critic):
 
     def __init__(
         self,
-        layout: Layout,
-        shape: Shape,
+        layout: TeamSpec,
+        shape: NetworkSpec,
         ensemble: int = 1,
         reads_state: bool = True,
         with_value: bool = False,

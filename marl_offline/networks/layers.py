@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from marl_offline.networks.layout import Shape
+from marl_offline.networks.specs import NetworkSpec
 
 
 class Stacked(nn.Module):
@@ -102,7 +102,7 @@ class Lengths(nn.Module):
 
 
 def hidden_layers(
-    weight_sets: list[int], ensemble: int, widths: list[int], shape: Shape
+    weight_sets: list[int], ensemble: int, widths: list[int], shape: NetworkSpec
 ) -> list[nn.Module]:
     """Activated layers that lead from `widths[0]` features through the other widths."""
     layers: list[nn.Module] = []
@@ -114,7 +114,7 @@ def hidden_layers(
     return layers
 
 
-def activation(shape: Shape) -> nn.Module:
+def activation(shape: NetworkSpec) -> nn.Module:
     return nn.ReLU() if shape.activation == "relu" else nn.SiLU()
 
 
@@ -122,7 +122,7 @@ class MLP(Stacked):
     """Maps `[1 or ensemble, ..., agent, inputs]` to `[ensemble, ..., agent, outputs]`."""
 
     def __init__(
-        self, weight_sets: list[int], ensemble: int, widths: list[int], shape: Shape
+        self, weight_sets: list[int], ensemble: int, widths: list[int], shape: NetworkSpec
     ) -> None:
         super().__init__(weight_sets, ensemble)
         first: list[nn.Module] = []

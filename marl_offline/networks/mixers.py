@@ -11,9 +11,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from marl_offline.data.batch import Steps
+from marl_offline.data.batching.batch import Steps
 from marl_offline.networks.layers import MLP
-from marl_offline.networks.layout import Layout, Shape
+from marl_offline.networks.specs import NetworkSpec, TeamSpec
 
 MixerName = Literal["linear", "abs_linear", "vdn", "qmix", "none"]
 
@@ -37,8 +37,8 @@ class Mixing:
 class StateFunction(MLP):
     """A function of the global state, with weights that belong to the whole team."""
 
-    def __init__(self, layout: Layout, *widths: int) -> None:
-        super().__init__([0], 1, [layout.state_width, *widths], Shape(widths[:-1]))
+    def __init__(self, layout: TeamSpec, *widths: int) -> None:
+        super().__init__([0], 1, [layout.state_width, *widths], NetworkSpec(widths[:-1]))
 
     def forward(self, state: Tensor) -> Tensor:
         return super().forward(state[None])[0]
@@ -81,7 +81,7 @@ class VDN(nn.Module):
 class LinearMixer(nn.Module):
     """`Q_tot = Σ w_i(s) Q_i + b(s)`, with weights that are non-negative and sum to 1."""
 
-    def __init__(self, layout: Layout, hidden: int, bias: bool) -> None:
+    def __init__(self, layout: TeamSpec, hidden: int, bias: bool) -> None:
         super().__init__()
         self.bias = bias
         self.network = StateFunction(layout, hidden, layout.agents + 1)
@@ -95,7 +95,7 @@ class LinearMixer(nn.Module):
 class AbsLinearMixer(nn.Module):
     """The linear mixer of ICQ's authors: w is `|W1(s)| |W2(s)|`, normalised to sum to 1."""
 
-    def __init__(self, layout: Layout, width: int, bias: bool) -> None:
+    def __init__(self, layout: TeamSpec, width: int, bias: bool) -> None:
         super().__init__()
         self.first = StateFunction(layout, layout.agents * width)
         self.second = StateFunction(layout, width)
@@ -114,7 +114,7 @@ class QMIX(nn.Module):
     It starts as `Σ Q_i`. A random function of the state would be noise to agents' own values.
     """
 
-    def __init__(self, layout: Layout, hidden: int, width: int) -> None:
+    def __init__(self, layout: TeamSpec, hidden: int, width: int) -> None:
         super().__init__()
         self.first = StateFunction(layout, hidden, layout.agents * width)
         self.first_bias = StateFunction(layout, width)
@@ -146,7 +146,7 @@ class QMIX(nn.Module):
         return Mixing(mix, _path_shares(first, second, steps.present), shift)
 
 
-def make_mixer(name: MixerName, layout: Layout, hidden: int, width: int, bias: bool) -> nn.Module:
+def make_mixer(name: MixerName, layout: TeamSpec, hidden: int, width: int, bias: bool) -> nn.Module:
     if name == "linear":
         return LinearMixer(layout, hidden, bias)
     if name == "abs_linear":

@@ -5,17 +5,17 @@ import math
 import torch
 from torch import Tensor, nn
 
-from marl_offline.data.batch import Steps
-from marl_offline.networks.gru import GRU
+from marl_offline.data.batching.batch import Steps
+from marl_offline.networks.backbones.gru import GRU
+from marl_offline.networks.backbones.vision import ImageEncoder
 from marl_offline.networks.layers import MLP, activation, hidden_layers
-from marl_offline.networks.layout import Layout, Shape
-from marl_offline.networks.vision import ImageEncoder
+from marl_offline.networks.specs import NetworkSpec, TeamSpec
 
 
 class Recurrence(nn.Module):
     """Linear, GRU and activations, over an agent's history."""
 
-    def __init__(self, layout: Layout, ensemble: int, inputs: int, shape: Shape) -> None:
+    def __init__(self, layout: TeamSpec, ensemble: int, inputs: int, shape: NetworkSpec) -> None:
         super().__init__()
         sets, width = layout.weight_sets, shape.hidden[0]
         self.embed = nn.Sequential(*hidden_layers(sets, ensemble, [inputs, width], shape))
@@ -48,7 +48,7 @@ class Network(nn.Module):
     ids: Tensor
 
     def __init__(
-        self, layout: Layout, shape: Shape, outputs: int, extra: int = 0, ensemble: int = 1
+        self, layout: TeamSpec, shape: NetworkSpec, outputs: int, extra: int = 0, ensemble: int = 1
     ) -> None:
         super().__init__()
         self.reads_state = shape.reads_state

@@ -7,9 +7,9 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
-from marl_offline.data.batch import Steps
+from marl_offline.data.batching.batch import Steps
 from marl_offline.errors import unknown
-from marl_offline.networks.layout import Layout, Shape
+from marl_offline.networks.specs import NetworkSpec, TeamSpec
 
 
 class Deployable(nn.Module):
@@ -53,15 +53,15 @@ class Deployable(nn.Module):
 def _stored(argument: Any) -> Any:
     if isinstance(argument, Deployable):
         return argument.recipe
-    return {"kind": "Shape"} | asdict(argument) if isinstance(argument, Shape) else argument
+    return {"kind": "Shape"} | asdict(argument) if isinstance(argument, NetworkSpec) else argument
 
 
-def rebuild(layout: Layout, recipe: Any) -> Any:
+def rebuild(layout: TeamSpec, recipe: Any) -> Any:
     if not isinstance(recipe, dict):
         return tuple(recipe) if isinstance(recipe, list) else recipe
     arguments = {key: rebuild(layout, value) for key, value in recipe.items() if key != "kind"}
     if recipe["kind"] == "Shape":
-        return Shape(**arguments)
+        return NetworkSpec(**arguments)
     if recipe["kind"] not in Deployable.kinds:
         raise unknown("kind of policy", recipe["kind"], Deployable.kinds)
     return Deployable.kinds[recipe["kind"]](layout, **arguments)

@@ -5,14 +5,14 @@ import math
 import torch
 from torch import Tensor
 
-from marl_offline.data.batch import Steps
+from marl_offline.data.batching.batch import Steps
 from marl_offline.maths.distributions import Categorical, as_gumbel, best, choices
 from marl_offline.maths.masked import exclude
 from marl_offline.maths.weights import best_of_n_shares, min_max_mix
 from marl_offline.networks.actors import Actor
 from marl_offline.networks.critics import ActionValues, Critic
-from marl_offline.networks.layout import Layout
 from marl_offline.networks.recipes import Deployable
+from marl_offline.networks.specs import TeamSpec
 
 
 def plausible(behaviour: Categorical, threshold: float) -> Tensor:
@@ -39,7 +39,7 @@ class Greedy(Deployable):
     """The discrete action of greatest value, among those that `behaviour` finds plausible."""
 
     def __init__(
-        self, layout: Layout, critic: Critic, behaviour: Actor | None = None, threshold: float = 0
+        self, layout: TeamSpec, critic: Critic, behaviour: Actor | None = None, threshold: float = 0
     ) -> None:
         super().__init__(critic=critic, behaviour=behaviour, threshold=threshold)
         self.critic, self.behaviour, self.threshold = critic, behaviour, threshold
@@ -62,7 +62,7 @@ class LikeliestBest(Deployable):
     """The discrete action that is likeliest to be the best of `count` draws from `behaviour`."""
 
     def __init__(
-        self, layout: Layout, critic: Critic, behaviour: Actor, count: int, pessimism: float
+        self, layout: TeamSpec, critic: Critic, behaviour: Actor, count: int, pessimism: float
     ) -> None:
         super().__init__(critic=critic, behaviour=behaviour, count=count, pessimism=pessimism)
         self.critic, self.behaviour = critic, behaviour
@@ -84,7 +84,7 @@ class BestProposal(Deployable):
     """The continuous action of greatest value among `count` samples of `proposer`."""
 
     def __init__(
-        self, layout: Layout, critic: Critic, proposer: Deployable, count: int, pessimism: float
+        self, layout: TeamSpec, critic: Critic, proposer: Deployable, count: int, pessimism: float
     ) -> None:
         super().__init__(critic=critic, proposer=proposer, count=count, pessimism=pessimism)
         self.critic, self.proposer = critic, proposer

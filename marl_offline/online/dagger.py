@@ -18,15 +18,21 @@ from marl_offline.files import PathLike, expanded
 from marl_offline.online.config import DaggerConfig
 from marl_offline.online.trainer import OnlineTrainer, opened
 from marl_offline.rollout.behaviours import BehaviourFactory, find_behaviour, policy_behaviour
-from marl_offline.rollout.environments import Environment
+from marl_offline.rollout.environments.interface import Behaviour, Frame
+from marl_offline.rollout.environments.opening import Environment
 from marl_offline.rollout.episodes import Rows
-from marl_offline.rollout.interface import Behaviour, Frame
 from marl_offline.rollout.journal import joined
 from marl_offline.settings import merge, read_yaml
 from marl_offline.training.config import Config
-from marl_offline.training.folder import RunFolder
-from marl_offline.training.inputs import Inputs
-from marl_offline.training.launch import Run, folder_at, launch, recorded_path, recorded_settings
+from marl_offline.training.runs.folder import RunFolder
+from marl_offline.training.runs.inputs import Inputs
+from marl_offline.training.runs.launch import (
+    Run,
+    folder_at,
+    launch,
+    recorded_path,
+    recorded_settings,
+)
 
 
 def dagger(config: PathLike | None = None, **overrides: Any) -> Run:

@@ -6,25 +6,25 @@ from pathlib import Path
 from typing import Any
 
 from marl_offline.algorithms.config import CriticConfig
+from marl_offline.data.batching.sampling import Windows
+from marl_offline.data.batching.scaling import Scaling
 from marl_offline.data.dataset import Dataset
-from marl_offline.data.sampling import Windows
-from marl_offline.data.scaling import Scaling
+from marl_offline.data.transforms.alignment import Alignment
 from marl_offline.errors import DataWarning, InputError
 from marl_offline.online.config import FinetuneConfig
 from marl_offline.online.trained import TrainedRun
 from marl_offline.online.trainer import OnlineTrainer, opened
-from marl_offline.rollout.alignment import Alignment
 from marl_offline.rollout.behaviours import BehaviourFactory, policy_behaviour
-from marl_offline.rollout.environments import Environment
+from marl_offline.rollout.environments.opening import Environment
 from marl_offline.rollout.evaluation import reusable_options
 from marl_offline.rollout.exploring import exploring
 from marl_offline.settings import merge
 from marl_offline.training.config import Config
 from marl_offline.training.fitting import reads_rewards
-from marl_offline.training.folder import RunFolder
-from marl_offline.training.inputs import Inputs
-from marl_offline.training.launch import Run, folder_at, launch, recorded_settings
-from marl_offline.training.values import require_critic
+from marl_offline.training.runs.folder import RunFolder
+from marl_offline.training.runs.inputs import Inputs
+from marl_offline.training.runs.launch import Run, folder_at, launch, recorded_settings
+from marl_offline.training.runs.values import require_critic
 
 RATE_FACTOR = 0.25  # a run ends at a low rate, and its full one would shake what it has learned
 # Under other values of these, the trained weights would mean something else.

@@ -4,19 +4,18 @@ from typing import Any
 
 import torch
 
-from marl_offline.data.building import adopt_spaces
+from marl_offline.data.batching.sampling import Sampler
 from marl_offline.data.dataset import Dataset
-from marl_offline.data.formats import LoadOptions, load_dataset
 from marl_offline.data.formats.native import free_path
-from marl_offline.data.sampling import Sampler
+from marl_offline.data.io.loading import LoadOptions, load_dataset
+from marl_offline.data.transforms.alignment import adopt_spaces, comparing
+from marl_offline.data.transforms.team_data import team_data
 from marl_offline.errors import InputError
 from marl_offline.files import PathLike
 from marl_offline.online.trained import TrainedRun
-from marl_offline.rollout.alignment import comparing
-from marl_offline.rollout.team_data import team_data
 from marl_offline.settings import merge
 from marl_offline.training.learner import Learner
-from marl_offline.training.values import require_critic
+from marl_offline.training.runs.values import require_critic
 
 
 def recover_rewards(

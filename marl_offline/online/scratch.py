@@ -4,13 +4,13 @@ import math
 from functools import partial
 from typing import Any
 
-from marl_offline.data.formats import LoadOptions
+from marl_offline.data.io.loading import LoadOptions
 from marl_offline.errors import InputError
 from marl_offline.files import PathLike
 from marl_offline.online.config import ScratchConfig
 from marl_offline.online.trainer import OnlineTrainer, opened
 from marl_offline.rollout.behaviours import BehaviourFactory, random_behaviour
-from marl_offline.rollout.environments import Environment
+from marl_offline.rollout.environments.opening import Environment
 from marl_offline.rollout.episodes import Rows, play
 from marl_offline.rollout.evaluation import STREAM
 from marl_offline.rollout.tiers import Snapshot, Snapshots, snapshot_path
@@ -18,11 +18,11 @@ from marl_offline.settings import merge, read_yaml
 from marl_offline.tensorfile import Tensors
 from marl_offline.training.config import Config
 from marl_offline.training.fitting import reads_rewards
-from marl_offline.training.folder import RunFolder
-from marl_offline.training.inputs import Inputs
-from marl_offline.training.interrupts import held_interrupt
-from marl_offline.training.launch import Run, folder_at, launch, recorded_settings
-from marl_offline.training.values import require_critic
+from marl_offline.training.runs.folder import RunFolder
+from marl_offline.training.runs.inputs import Inputs
+from marl_offline.training.runs.interrupts import held_interrupt
+from marl_offline.training.runs.launch import Run, folder_at, launch, recorded_settings
+from marl_offline.training.runs.values import require_critic
 
 DEFAULTS = {"sac_n": {"critics": 2}}  # plain SAC, since play corrects what more critics guard
 # A policy changes fastest at first, so snapshots lie further apart as the run goes on.

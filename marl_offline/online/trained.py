@@ -6,17 +6,17 @@ from hashlib import sha256
 from typing import Any
 
 from marl_offline.algorithms import AlgorithmConfig, find_algorithm
+from marl_offline.data.batching.sampling import Windows
 from marl_offline.data.dataset import Dataset
-from marl_offline.data.formats import LoadOptions
-from marl_offline.data.sampling import Windows
+from marl_offline.data.io.loading import LoadOptions
+from marl_offline.data.transforms.alignment import Alignment
 from marl_offline.errors import InputError
 from marl_offline.files import expanded
 from marl_offline.policy import load_policy
-from marl_offline.rollout.alignment import Alignment
 from marl_offline.training.fitting import windows_for
-from marl_offline.training.folder import RunFolder
-from marl_offline.training.launch import Run
 from marl_offline.training.learner import Learner
+from marl_offline.training.runs.folder import RunFolder
+from marl_offline.training.runs.launch import Run
 
 
 class TrainedRun:

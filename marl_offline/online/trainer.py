@@ -13,17 +13,17 @@ from typing import Any
 
 import numpy as np
 
-from marl_offline.data.checks import check_values
+from marl_offline.data.batching.buffer import Buffer
+from marl_offline.data.batching.sampling import Windows
+from marl_offline.data.batching.scaling import Scaling
 from marl_offline.data.dataset import Dataset, Ending
-from marl_offline.data.sampling import Windows
-from marl_offline.data.scaling import Scaling
+from marl_offline.data.transforms.alignment import Alignment
+from marl_offline.data.validation import check_values
 from marl_offline.errors import InputError
-from marl_offline.online.buffer import Buffer
 from marl_offline.online.config import OnlineConfig
 from marl_offline.policy import Policy
-from marl_offline.rollout.alignment import Alignment
 from marl_offline.rollout.behaviours import BehaviourFactory, policy_behaviour
-from marl_offline.rollout.environments import Environment, open_environment
+from marl_offline.rollout.environments.opening import Environment, open_environment
 from marl_offline.rollout.episodes import Rows, Wave, play
 from marl_offline.rollout.experience import Experience, read_parts
 from marl_offline.rollout.exploring import exploring
@@ -37,11 +37,11 @@ from marl_offline.training.fitting import (
     refuse_other_actions,
     windows_for,
 )
-from marl_offline.training.folder import RunFolder
 from marl_offline.training.learner import Learner
 from marl_offline.training.loop import Loop
-from marl_offline.training.preparation import prepared
-from marl_offline.training.trainer import Trainer
+from marl_offline.training.runs.folder import RunFolder
+from marl_offline.training.runs.preparation import prepared
+from marl_offline.training.runs.trainer import Trainer
 
 STREAM = 2  # training never meets the starts of evaluation, or of collection
 ROUND_EPISODES, LATEST_PLAY_EPISODES = 4, 16

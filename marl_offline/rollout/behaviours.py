@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from marl_offline.data.building import fit_width
-from marl_offline.data.checks import bound_slack
+from marl_offline.data.building.rows import fit_width
 from marl_offline.data.spaces import Array, Box
 from marl_offline.data.team import Team
+from marl_offline.data.validation import bound_slack
 from marl_offline.data.values import pack_action, unpack_observation
 from marl_offline.errors import InputError, unknown
 from marl_offline.files import expanded
-from marl_offline.rollout.interface import Behaviour, Environment, Frame
+from marl_offline.rollout.environments.interface import Behaviour, Environment, Frame
 
 if TYPE_CHECKING:
     from marl_offline.policy import Policy

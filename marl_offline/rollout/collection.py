@@ -7,10 +7,10 @@ from marl_offline.data.dataset import Dataset
 from marl_offline.errors import InputError
 from marl_offline.files import PathLike, expanded
 from marl_offline.rollout.behaviours import find_behaviour
-from marl_offline.rollout.environments import open_environment
+from marl_offline.rollout.environments.opening import open_environment
+from marl_offline.rollout.environments.options import EnvOptions
 from marl_offline.rollout.episodes import play, report_cap, with_progress
 from marl_offline.rollout.journal import Journal, Log
-from marl_offline.rollout.options import EnvOptions
 from marl_offline.settings import Count, Fraction, Seed
 
 

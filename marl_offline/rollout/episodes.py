@@ -11,7 +11,12 @@ from marl_offline.data.dataset import Ending
 from marl_offline.data.spaces import Array
 from marl_offline.errors import DataWarning, InputError
 from marl_offline.rollout.behaviours import BehaviourFactory
-from marl_offline.rollout.interface import Behaviour, Environment, Frame, require_one_size
+from marl_offline.rollout.environments.interface import (
+    Behaviour,
+    Environment,
+    Frame,
+    require_one_size,
+)
 
 Rows = dict[str, Array]  # a dataset's arrays, before they are cleaned and checked
 Step = tuple[Array, Array, Frame]  # the copies that moved, their actions, and what followed

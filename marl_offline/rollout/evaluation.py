@@ -15,10 +15,10 @@ from marl_offline.errors import DataWarning, InputError
 from marl_offline.files import PathLike
 from marl_offline.policy import Policy, PolicyOptions, load_policy
 from marl_offline.rollout.behaviours import policy_behaviour
-from marl_offline.rollout.environments import Environment, built_in_names, open_environment
+from marl_offline.rollout.environments.opening import Environment, built_in_names, open_environment
+from marl_offline.rollout.environments.options import RECORDED, EnvOptions
 from marl_offline.rollout.episodes import Wave, play, report_cap, start_seeds, with_progress
 from marl_offline.rollout.gif import save_gif
-from marl_offline.rollout.options import RECORDED, EnvOptions
 from marl_offline.settings import Count, Seed, merge
 
 STREAM = 1  # evaluation never meets the starts of data that was collected with the same seed

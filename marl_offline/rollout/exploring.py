@@ -3,11 +3,11 @@
 import torch
 from torch import Tensor
 
-from marl_offline.data.batch import Steps
+from marl_offline.data.batching.batch import Steps
 from marl_offline.maths.distributions import Categorical, Factored
 from marl_offline.networks.actors import Actor
-from marl_offline.networks.layout import Layout
 from marl_offline.networks.recipes import Deployable
+from marl_offline.networks.specs import TeamSpec
 from marl_offline.policy import Policy
 
 GREEDY_RANDOM_ACTIONS = 0.05
@@ -30,7 +30,7 @@ class Exploring(Deployable):
 
     boost = 0.0  # moves a chance above 0 this far towards 1
 
-    def __init__(self, layout: Layout, actor: Deployable, random_actions: float) -> None:
+    def __init__(self, layout: TeamSpec, actor: Deployable, random_actions: float) -> None:
         super().__init__(actor=actor, random_actions=random_actions)
         self.layout, self.actor, self.random_actions = layout, actor, random_actions
         self.noise_parts = [actor.noise_width, layout.slots, 1]

@@ -9,8 +9,8 @@ from marl_offline.data.formats.native import free_path
 from marl_offline.errors import InputError, require
 from marl_offline.files import atomic
 from marl_offline.rollout.behaviours import BehaviourFactory
+from marl_offline.rollout.environments.interface import Environment
 from marl_offline.rollout.episodes import start_seeds, steps
-from marl_offline.rollout.interface import Environment
 
 LONGEST_SIDE = 400
 MAX_PICTURES = 1000

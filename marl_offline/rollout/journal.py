@@ -14,10 +14,11 @@ from typing import Any
 
 import numpy as np
 
-from marl_offline.data.building import build_dataset
+from marl_offline.data.building.precision import with_dtype
+from marl_offline.data.building.rows import build_dataset
 from marl_offline.data.dataset import Dataset
-from marl_offline.data.formats import load_dataset, native
-from marl_offline.data.precision import with_dtype
+from marl_offline.data.formats import native
+from marl_offline.data.io.loading import load_dataset
 from marl_offline.data.team import Team
 from marl_offline.data.text import natural_order
 from marl_offline.errors import DataWarning, InputError

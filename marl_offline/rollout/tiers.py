@@ -10,12 +10,12 @@ from pydantic import ValidationError
 
 from marl_offline.data.dataset import Dataset
 from marl_offline.data.spaces import Record
+from marl_offline.data.transforms.alignment import comparing
 from marl_offline.errors import DataWarning, InputError
 from marl_offline.files import PathLike, expanded, write_text
 from marl_offline.policy import load_policy, read_policy
-from marl_offline.rollout.alignment import comparing
 from marl_offline.rollout.behaviours import BehaviourFactory, find_behaviour, policy_behaviour
-from marl_offline.rollout.environments import Environment, version_warnings
+from marl_offline.rollout.environments.opening import Environment, version_warnings
 from marl_offline.rollout.experience import read_parts
 from marl_offline.rollout.exploring import exploring
 from marl_offline.rollout.journal import Log

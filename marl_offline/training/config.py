@@ -8,12 +8,12 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, Field
 
 from marl_offline.algorithms import Algorithm, AlgorithmConfig, find_algorithm, registered
-from marl_offline.data.formats import LoadOptions
+from marl_offline.data.io.loading import LoadOptions
 from marl_offline.errors import InputError
-from marl_offline.rollout.options import EnvOptions
+from marl_offline.rollout.environments.options import EnvOptions
 from marl_offline.settings import Count, Natural, Seed
 from marl_offline.training.engines import EngineName
-from marl_offline.training.folder import NEWER_DEFAULTS
+from marl_offline.training.runs.folder import NEWER_DEFAULTS
 
 
 def _device(name: str) -> str:

@@ -6,13 +6,13 @@ import numpy as np
 
 from marl_offline.algorithms import Algorithm, AlgorithmConfig
 from marl_offline.algorithms.config import CriticConfig, TargetConfig
+from marl_offline.data.batching.rare_rewards import pool_rare_rewards
+from marl_offline.data.batching.sampling import FARTHEST_DISCOUNT, Windows
+from marl_offline.data.batching.scaling import Scaling
 from marl_offline.data.dataset import Dataset
-from marl_offline.data.rare_rewards import pool_rare_rewards
 from marl_offline.data.robust import usual_length
-from marl_offline.data.sampling import FARTHEST_DISCOUNT, Windows
-from marl_offline.data.scaling import Scaling
 from marl_offline.errors import DataWarning, InputError
-from marl_offline.rollout.interface import Environment
+from marl_offline.rollout.environments.interface import Environment
 
 
 def refuse_other_actions(algorithm: type[Algorithm], task: Dataset | Environment) -> None:

@@ -9,13 +9,13 @@ from torch import Tensor, nn
 
 from marl_offline.algorithms import Algorithm, AlgorithmConfig, Update, find_algorithm
 from marl_offline.algorithms.base import Follower, Losses
-from marl_offline.data.batch import Batch
+from marl_offline.data.batching.batch import Batch
+from marl_offline.data.batching.sampling import Sampler
 from marl_offline.data.dataset import Dataset, MissingRewards
-from marl_offline.data.formats import load_dataset
-from marl_offline.data.sampling import Sampler
+from marl_offline.data.io.loading import load_dataset
 from marl_offline.errors import InputError
 from marl_offline.networks.acting import require_acting
-from marl_offline.networks.layout import Layout
+from marl_offline.networks.specs import TeamSpec
 from marl_offline.policy import Policy
 from marl_offline.training.deploying import deploy
 from marl_offline.training.fitting import (
@@ -46,7 +46,7 @@ class Learner:
         refuse_other_actions(algorithm, data)
         refuse_missing_successors(config, data)
         self.config, self.data, self.device = config, data, torch.device(device)
-        self.layout = Layout(
+        self.layout = TeamSpec(
             data.team, config.sharing, config.agent_ids, config.last_action, data.state_width
         )
         if not isinstance(source, Sampler):

@@ -8,11 +8,11 @@ from marl_offline.files import PathLike
 from marl_offline.settings import merge, read_yaml
 from marl_offline.training.config import Config
 from marl_offline.training.fitting import refuse_other_actions
-from marl_offline.training.inputs import Inputs
-from marl_offline.training.launch import Run, folder_at, launch, recorded_settings
 from marl_offline.training.learner import Learner
-from marl_offline.training.preparation import prepared, require_environment
-from marl_offline.training.trainer import Trainer
+from marl_offline.training.runs.inputs import Inputs
+from marl_offline.training.runs.launch import Run, folder_at, launch, recorded_settings
+from marl_offline.training.runs.preparation import prepared, require_environment
+from marl_offline.training.runs.trainer import Trainer
 
 
 def train(config: PathLike | None = None, **overrides: Any) -> Run:

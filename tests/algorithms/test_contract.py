@@ -12,7 +12,7 @@ import marl_offline as mo
 from marl_offline.algorithms import registered
 from marl_offline.networks.layers import Linear
 from marl_offline.training.engines import kernels
-from marl_offline.training.folder import RunFolder
+from marl_offline.training.runs.folder import RunFolder
 
 BUILT_IN = {k: v for k, v in registered().items() if v.__module__.startswith("marl_offline.")}
 VARIANTS = {

@@ -22,8 +22,8 @@ from toys import (
 )
 
 import marl_offline as mo
-from marl_offline.algorithms.awr import standardised
-from marl_offline.algorithms.bail import with_borrowed_tail
+from marl_offline.algorithms.imitation.awr import standardised
+from marl_offline.algorithms.imitation.bail import with_borrowed_tail
 from marl_offline.algorithms.parts.whole_data import lambda_returns
 from marl_offline.data.dataset import Ending
 from marl_offline.data.spaces import Box, Discrete

@@ -24,8 +24,8 @@ from toys import (
     whole,
 )
 
-from marl_offline.algorithms.brac import dual_kl
-from marl_offline.algorithms.edac import alignment
+from marl_offline.algorithms.value.brac import dual_kl
+from marl_offline.algorithms.value.edac import alignment
 from marl_offline.maths.distributions import best, choices
 from marl_offline.maths.masked import exclude, masked_mean
 

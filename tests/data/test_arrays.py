@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import marl_offline as mo
-from marl_offline.data.building import adopt_spaces
+from marl_offline.data.transforms.alignment import adopt_spaces
 
 STEPS = np.arange(6)
 TWO = {"discrete": 2}

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from marl_offline.data.logs.mapping import LogMapping
-from marl_offline.data.subsets import Subset
+from marl_offline.data.transforms.subsets import Subset
 
 DOCS = Path(__file__).parents[2] / "docs"
 

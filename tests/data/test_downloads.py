@@ -13,7 +13,7 @@ import pytest
 from huggingface_hub import constants
 
 import marl_offline as mo
-from marl_offline.data import downloads
+from marl_offline.data.io import downloads
 
 HOPPER = "/d4rl/gym_mujoco_v2/hopper_medium_replay-v2.hdf5"
 SMAC = "/og-marl/core/smac_v1/3m.zip"

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import marl_offline as mo
-from marl_offline.data.copies import Copies
+from marl_offline.data.transforms.copies import Copies
 
 TWO = {"discrete": 2}
 

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import marl_offline as mo
-from marl_offline.data.building import build_dataset
+from marl_offline.data.building.rows import build_dataset
 from marl_offline.data.dataset import Ending
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import marl_offline as mo
-from marl_offline.data.public import lookalike_warnings
+from marl_offline.data.io.public import lookalike_warnings
 
 tensorstore = pytest.importorskip("tensorstore")
 STEPS = 6  # two episodes of three

@@ -5,10 +5,11 @@ import pytest
 from stores import chain, load
 
 import marl_offline as mo
-from marl_offline.data.building import adopt_spaces, build_dataset
-from marl_offline.data.precision import with_dtype
+from marl_offline.data.building.precision import with_dtype
+from marl_offline.data.building.rows import build_dataset
 from marl_offline.data.spaces import Box, Discrete
 from marl_offline.data.team import Team
+from marl_offline.data.transforms.alignment import adopt_spaces
 
 RNG = np.random.default_rng(0)
 NOISE = RNG.normal(size=6000)

@@ -69,7 +69,7 @@ def test_goal_flags_are_told_from_resets(d4rl, write_hdf5, terminals, timeouts, 
 def test_blocks_do_not_change_the_result(d4rl, write_hdf5, monkeypatch):
     path = write_hdf5(d4rl | {"next_observations": d4rl["observations"] + [1, -1]})
     whole = mo.load_dataset(path)
-    monkeypatch.setattr("marl_offline.data.steps.BLOCK_VALUES", 6)
+    monkeypatch.setattr("marl_offline.data.building.steps.BLOCK_VALUES", 6)
     assert mo.load_dataset(path).fingerprint == whole.fingerprint
 
 

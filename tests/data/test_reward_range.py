@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import marl_offline as mo
-from marl_offline.data.scaling import Scaling
+from marl_offline.data.batching.scaling import Scaling
 
 
 @pytest.mark.parametrize(("team_reward", "units"), [(True, [0.002] * 2), (False, [0.004, 1])])

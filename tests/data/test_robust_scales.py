@@ -5,8 +5,8 @@ import pytest
 import torch
 
 import marl_offline as mo
-from marl_offline.data.rare_rewards import pool_rare_rewards
-from marl_offline.data.scaling import Scaling, squash, unsquash
+from marl_offline.data.batching.rare_rewards import pool_rare_rewards
+from marl_offline.data.batching.scaling import Scaling, squash, unsquash
 
 pytestmark = pytest.mark.filterwarnings("ignore::marl_offline.errors.DataWarning")
 STEPS, TWO = 6000, {"discrete": 2}

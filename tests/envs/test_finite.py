@@ -9,7 +9,7 @@ from marl_offline_envs.xor import Xor
 from pettingzoo.test import parallel_api_test, parallel_seed_test
 
 import marl_offline as mo
-from marl_offline.rollout.names import find_factory
+from marl_offline.rollout.environments.names import find_factory
 
 NAMES = ["baird", "bridge", "chain", "four_rooms", "two_state", "xor"]
 SCRIPTED = [(name, script) for name in NAMES for script in find_factory(name)().behaviours]

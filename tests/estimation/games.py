@@ -6,13 +6,13 @@ import numpy as np
 import torch
 
 import marl_offline as mo
-from marl_offline.data.building import build_dataset
+from marl_offline.data.batching.scaling import Scaling
+from marl_offline.data.building.rows import build_dataset
 from marl_offline.data.dataset import Ending
-from marl_offline.data.scaling import Scaling
 from marl_offline.data.spaces import Box, Discrete
 from marl_offline.data.team import Team
-from marl_offline.networks.layout import Layout
 from marl_offline.networks.recipes import Deployable
+from marl_offline.networks.specs import TeamSpec
 
 QUICK = {"steps": 300, "hidden": [32], "learning_rate": 0.03, "model": False, "threads": 1}
 
@@ -30,7 +30,7 @@ class Lookup(Deployable):
 
 
 def policy_from(team, make_actor, **layout):
-    layout = Layout(team, **layout)
+    layout = TeamSpec(team, **layout)
     return mo.Policy(layout, Scaling(team, 0, standardise=False), make_actor(layout), {})
 
 

@@ -8,7 +8,7 @@ import pytest
 from toys import awkward
 
 import marl_offline as mo
-from marl_offline.data.digests import recognises, training_digests
+from marl_offline.data.transforms.digests import recognises, training_digests
 from marl_offline.estimation.overlap import was_trained_on
 
 TINY = {"algo": "bc", "steps": 2, "hidden": [8], "threads": 1}

@@ -12,18 +12,18 @@ import yaml
 import marl_offline as mo
 from marl_offline.algorithms import Algorithm
 from marl_offline.data.team import Team
-from marl_offline.experiments import code
 from marl_offline.experiments.folder import SweepFolder
-from marl_offline.experiments.planning import Planner
-from marl_offline.experiments.spec import SweepSpec
-from marl_offline.experiments.worker import Worker
+from marl_offline.experiments.plan import code
+from marl_offline.experiments.plan.planning import Planner
+from marl_offline.experiments.plan.spec import SweepSpec
+from marl_offline.experiments.run.worker import Worker
 
 PLUGIN = {
     "lab/__init__.py": "",
     "lab/method.py": "from .base import Base\nclass Method(Base):\n    name = 'lab_method'\n",
     "lab/base.py": (
         "import os, sys\n"
-        "from marl_offline.algorithms.bc import BC\n"
+        "from marl_offline.algorithms.imitation.bc import BC\n"
         "class Base(BC):\n"
         "    def phases(self):\n"
         "        from . import late\n"

@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 
 import marl_offline as mo
 from marl_offline.data.dataset import Ending
-from marl_offline.experiments import local
-from marl_offline.experiments.cells import expand
-from marl_offline.experiments.datasets import Source, episode_counts
-from marl_offline.experiments.spec import DatasetSpec, SweepSpec
+from marl_offline.experiments.plan.cells import expand
+from marl_offline.experiments.plan.datasets import Source, episode_counts
+from marl_offline.experiments.plan.spec import DatasetSpec, SweepSpec
+from marl_offline.experiments.run import local
 
 ROOT = Path(__file__).parents[2]
 SPREAD = {"base": {"env": "spread"}, "datasets": {"medium": {"behaviour": "medium"}}, "seeds": 1}

@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 
 import marl_offline as mo
-from marl_offline.data.public import D4RL_FILES, OG_MARL_FILES
-from marl_offline.experiments.cells import expand
-from marl_offline.experiments.spec import SweepSpec
+from marl_offline.data.io.public import D4RL_FILES, OG_MARL_FILES
+from marl_offline.experiments.plan.cells import expand
+from marl_offline.experiments.plan.spec import SweepSpec
 
 FILES = sorted((Path(__file__).parents[2] / "configs/published").glob("*.yaml"))
 

@@ -8,7 +8,7 @@ import yaml
 
 import marl_offline as mo
 from marl_offline.experiments.folder import SweepFolder
-from marl_offline.experiments.results import Results
+from marl_offline.experiments.report.results import Results
 
 BRIEF = {"steps": 10, "hidden": [8], "ensemble": 2, "model": False}
 
@@ -51,7 +51,7 @@ def test_cells_without_an_environment_are_ranked_on_held_out_episodes(tiny, logs
 
 def test_a_critics_estimate_stands_beside_the_return(tiny, logs, tmp_path):
     pytest.importorskip("matplotlib")
-    from marl_offline.experiments.figures import drawings
+    from marl_offline.experiments.report.figures import drawings
 
     base = tiny | {"algo": "iql", "data": logs, "env": "spread", "eval_every": 10}
     summary = mo.sweep(base=base | {"log_values": True}, seeds=1, workers=1, out=tmp_path)

@@ -13,12 +13,13 @@ from markdown_it import MarkdownIt
 
 import marl_offline as mo
 from marl_offline.data.text import printable
-from marl_offline.experiments import markup, planning
 from marl_offline.experiments.folder import Record, SweepFolder
-from marl_offline.experiments.planning import Planner
-from marl_offline.experiments.results import Results
-from marl_offline.experiments.spec import SweepSpec
-from marl_offline.experiments.tables import Table
+from marl_offline.experiments.plan import planning
+from marl_offline.experiments.plan.planning import Planner
+from marl_offline.experiments.plan.spec import SweepSpec
+from marl_offline.experiments.report import markup
+from marl_offline.experiments.report.results import Results
+from marl_offline.experiments.report.tables import Table
 
 ODD = ["=1+1 <b>a_b</b> & $x^$", r"_50% {λ} \input|[x](y) #~*"]
 
@@ -111,7 +112,7 @@ def test_a_report_that_fails_leaves_the_earlier_one(invent, monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib", None)
     with pytest.raises(mo.InputError, match=r"marl-offline\[plots\]', or pass figures=false"):
         mo.report(out.parent, digits=5)
-    monkeypatch.setattr("marl_offline.experiments.report.page", lambda *_: 1 / 0)
+    monkeypatch.setattr("marl_offline.experiments.report.writing.page", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         mo.report(out.parent, digits=5, figures=False)
     assert {file: file.read_bytes() for file in out.iterdir()} == before
@@ -181,7 +182,7 @@ def test_a_sweep_without_returns_still_reports(invent):
 
 def test_names_stay_text_in_every_output(invent):
     pytest.importorskip("matplotlib")
-    from marl_offline.experiments.figures import drawings
+    from marl_offline.experiments.report.figures import drawings
 
     folder = invent(
         lambda cell: ODD[0] if cell.seed == 3 else cell.seed,
@@ -207,7 +208,7 @@ def test_names_stay_text_in_every_output(invent):
 
 def test_an_axis_plot_holds_the_other_axes_fixed(invent):
     pytest.importorskip("matplotlib")
-    from marl_offline.experiments.figures import drawings
+    from marl_offline.experiments.report.figures import drawings
 
     folder = invent(
         lambda cell: cell.choices["steps"] + cell.choices["batch_size"],

@@ -13,9 +13,9 @@ import pytest
 import yaml
 
 import marl_offline as mo
-from marl_offline.experiments.cluster import run_job
 from marl_offline.experiments.folder import SweepFolder
-from marl_offline.experiments.worker import Job
+from marl_offline.experiments.run.cluster import run_job
+from marl_offline.experiments.run.worker import Job
 
 HERE = Path(__file__).parent
 

@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
-from marl_offline.experiments import statistics
+from marl_offline.experiments.report import statistics
 
 runs = st.lists(st.integers(-20, 20), min_size=1, max_size=6).map(lambda x: np.array(x, float))
 quick = settings(max_examples=40, deadline=None, derandomize=True, database=None)

@@ -3,10 +3,10 @@ import pytest
 import torch
 from toys import awkward, learner_for, whole
 
-from marl_offline.networks.gru import GRU
+from marl_offline.networks.backbones.gru import GRU
 from marl_offline.networks.layers import MLP
-from marl_offline.networks.layout import Shape
 from marl_offline.networks.mixers import make_mixer
+from marl_offline.networks.specs import NetworkSpec
 from marl_offline.training.optimisers import Optimiser, clip_by_weight_set
 
 
@@ -88,7 +88,7 @@ def test_burn_in_warms_the_memory_and_adds_no_loss():
 
 @pytest.mark.parametrize("sets", [[0, 0, 0], [0, 1, 0], [0, 1, 2]])
 def test_stacked_layers_equal_a_loop_over_agents_and_members(sets):
-    mlp, inputs = MLP(sets, 2, [4, 6, 3], Shape((6,))), torch.randn(1, 5, 7, 3, 4)
+    mlp, inputs = MLP(sets, 2, [4, 6, 3], NetworkSpec((6,))), torch.randn(1, 5, 7, 3, 4)
     first, _, last = mlp.layers
     for member, agent in np.ndindex(2, 3):
         own = (member, sets[agent])
@@ -135,7 +135,7 @@ def test_abs_linear_weights_are_the_normalised_product_of_two_linear_maps_of_the
 )
 def test_optimisers_match_pytorch(name, kind, epsilon):
     config = learner_for("bc", awkward("discrete"), optimiser=name, **epsilon).config
-    network = MLP([0], 1, [3, 2], Shape(()))
+    network = MLP([0], 1, [3, 2], NetworkSpec(()))
     copies = [weight.detach().clone() for weight in network.parameters()]
     ours = Optimiser(network, config)
     reference = kind(copies, lr=0.1, eps=epsilon.get("optimiser_epsilon", 1e-8))

@@ -8,11 +8,11 @@ import torch
 from toys import awkward, episodes_of
 
 import marl_offline as mo
+from marl_offline.data.batching.buffer import Buffer
+from marl_offline.data.batching.sampling import Sampler, Windows
+from marl_offline.data.batching.scaling import Scaling
 from marl_offline.data.dataset import Ending
-from marl_offline.data.sampling import Sampler, Windows
-from marl_offline.data.scaling import Scaling
 from marl_offline.data.spaces import Discrete
-from marl_offline.online.buffer import Buffer
 
 WINDOWS = Windows(count=40, length=3, burn_in=1, discount=0.9, team_reward=True, last_action=True)
 

@@ -10,7 +10,7 @@ from online_tasks import Ragged, Signal
 import marl_offline as mo
 from marl_offline.algorithms import registered
 from marl_offline.algorithms.config import CriticConfig
-from marl_offline.training.trainer import Trainer
+from marl_offline.training.runs.trainer import Trainer
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(made for train-online|was set up with)")
 TINY = {"hidden": [8], "steps": 2, "batch_size": 6}

@@ -12,8 +12,8 @@ from toys import LARGE, MU, awkward, bandit, continuous_bandit, episodes_of, tra
 import marl_offline as mo
 from marl_offline.data.spaces import Discrete
 from marl_offline.data.values import unpack_observation
+from marl_offline.rollout.environments.spaces import observation_space
 from marl_offline.rollout.experience import read_parts
-from marl_offline.rollout.spaces import observation_space
 
 SMALL = {"hidden": [16], "steps": 200, "batch_size": 64, "learning_rate": 0.02, "env": Drift}
 BRIEF = SMALL | {"steps": 3, "eval_episodes": 2, "env_steps_per_update": 50}

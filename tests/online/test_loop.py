@@ -10,11 +10,11 @@ from online_tasks import MASKED, Drift, Ragged, to_the_middle
 from toys import BANDIT, awkward, learner_for, policy_of
 
 import marl_offline as mo
-from marl_offline.online.buffer import Buffer
+from marl_offline.data.batching.buffer import Buffer
 from marl_offline.online.scratch import Scratch
 from marl_offline.rollout.exploring import exploring
 from marl_offline.training.engines import kernels
-from marl_offline.training.folder import RunFolder
+from marl_offline.training.runs.folder import RunFolder
 
 BRIEF = {"steps": 9, "opening_steps": 5, "eval_episodes": 2, "log_every": 2, "round_episodes": 2}
 SMALL = BRIEF | {"hidden": [8], "batch_size": 6, "env_steps_per_update": 8}

@@ -10,7 +10,7 @@ from toy_tasks import Coins, Sampled, Scheduled, Warehouse, line
 import marl_offline as mo
 from marl_offline.data.dataset import Ending
 from marl_offline.data.values import pack_observations
-from marl_offline.rollout.spaces import team_of
+from marl_offline.rollout.environments.spaces import team_of
 
 quick = settings(max_examples=30, derandomize=True, deadline=None, database=None)
 COINS = "pymarl:toy_tasks.Coins"

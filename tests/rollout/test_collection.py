@@ -16,9 +16,10 @@ from toy_tasks import Coins
 
 import marl_offline as mo
 from marl_offline.data.dataset import Ending
-from marl_offline.rollout import copies, journal
-from marl_offline.rollout.environments import open_environment, version_warnings
-from marl_offline.rollout.options import EnvOptions
+from marl_offline.rollout import journal
+from marl_offline.rollout.environments import copies
+from marl_offline.rollout.environments.opening import open_environment, version_warnings
+from marl_offline.rollout.environments.options import EnvOptions
 
 COINS, FRAGILE = "pymarl:toy_tasks.Coins", "pymarl:toy_tasks.Fragile"
 

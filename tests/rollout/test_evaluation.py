@@ -10,10 +10,10 @@ from marl_offline_envs.spread import AGENT_COLOUR, parallel_env
 from toy_tasks import Sampled, line
 
 import marl_offline as mo
-from marl_offline.data.building import build_dataset
+from marl_offline.data.building.rows import build_dataset
 from marl_offline.data.spaces import Box, Discrete
 from marl_offline.data.team import Team
-from marl_offline.rollout.environments import open_environment, version_warnings
+from marl_offline.rollout.environments.opening import open_environment, version_warnings
 
 
 def anonymous(data, action):

@@ -7,7 +7,7 @@ from toy_tasks import Sampled, Scheduled, line
 
 import marl_offline as mo
 from marl_offline.data.dataset import Ending
-from marl_offline.rollout.team_data import team_data
+from marl_offline.data.transforms.team_data import team_data
 
 
 class Shared(Scheduled):

@@ -16,9 +16,9 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from toys import awkward
 
 import marl_offline as mo
-from marl_offline.algorithms.bc import BC
-from marl_offline.training.folder import LOCK, RunFolder
+from marl_offline.algorithms.imitation.bc import BC
 from marl_offline.training.loop import Loop
+from marl_offline.training.runs.folder import LOCK, RunFolder
 from marl_offline.training.schedule import phase_ends
 
 SMALL = {"algo": "bc", "hidden": [8], "steps": 10, "batch_size": 8}

@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from marl_offline.data.batch import Batch
+from marl_offline.data.batching.batch import Batch
 from marl_offline.maths.distributions import Categorical, Distribution, Gaussian
 
 

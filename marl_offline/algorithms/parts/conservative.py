@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from marl_offline.algorithms.base import Losses
-from marl_offline.data.batch import Batch, Steps
+from marl_offline.data.batching.batch import Batch, Steps
 from marl_offline.maths.distributions import Distribution, choices
 from marl_offline.maths.masked import exclude
 from marl_offline.networks.critics import ActionValues

@@ -19,7 +19,7 @@ from marl_offline.algorithms.parts.cloning import output_size
 from marl_offline.algorithms.parts.conservative import legal_table, penalty_losses, proposals
 from marl_offline.algorithms.parts.td3 import intended
 from marl_offline.algorithms.parts.team_q import Form, TeamQ
-from marl_offline.data.batch import Batch, Steps
+from marl_offline.data.batching.batch import Batch, Steps
 from marl_offline.maths.distributions import Distribution
 from marl_offline.networks.actors import Actor
 from marl_offline.networks.critics import ActionValues

@@ -13,12 +13,12 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from marl_offline.algorithms.base import Losses
-from marl_offline.data.batch import Batch, Steps
+from marl_offline.data.batching.batch import Batch, Steps
 from marl_offline.maths.distributions import Distribution
 from marl_offline.maths.weights import log_partition
 from marl_offline.networks.critics import ActionValues
 from marl_offline.networks.joint_critic import JointCritic
-from marl_offline.networks.layout import Layout, Shape
+from marl_offline.networks.specs import NetworkSpec, TeamSpec
 
 DOUBT = 0.25  # temperatures taken off a surplus, so that a needless agent still does what helps
 LEAST_CHANCE = 0.01
@@ -43,7 +43,7 @@ class Coordination(nn.Module):
     `company` is `log μ(a_-i | a_i) / Π μ_j(a_j)`: how much the data favours these actions together.
     """
 
-    def __init__(self, layout: Layout, shape: Shape) -> None:
+    def __init__(self, layout: TeamSpec, shape: NetworkSpec) -> None:
         super().__init__()
         self.surplus = JointCritic(layout, shape, reads_state=False, with_value=True)
         self.company = JointCritic(layout, shape, reads_state=False)

@@ -5,14 +5,14 @@ import math
 from torch import Tensor
 
 from marl_offline.networks.layers import PerAgent
-from marl_offline.networks.layout import Layout
+from marl_offline.networks.specs import TeamSpec
 
 
 class Multiplier(PerAgent):
     """`exp(ℓ)` for each agent, shared as the networks' weights are. ℓ stays within `limits`."""
 
     def __init__(
-        self, layout: Layout, start: float = 1.0, limits: tuple[float, float] = (-10.0, 10.0)
+        self, layout: TeamSpec, start: float = 1.0, limits: tuple[float, float] = (-10.0, 10.0)
     ) -> None:
         super().__init__(layout.weight_sets, 1, math.log(start))
         self.limits = limits

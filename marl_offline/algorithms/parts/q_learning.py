@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from marl_offline.algorithms.base import Algorithm, Losses
 from marl_offline.algorithms.parts.cloning import cloning_loss
-from marl_offline.data.batch import Batch
+from marl_offline.data.batching.batch import Batch
 from marl_offline.errors import InputError
 from marl_offline.maths.distributions import Distribution, choices
 from marl_offline.maths.returns import CORRECTED, correction, traced_return

@@ -4,15 +4,15 @@ from torch import Tensor, nn
 
 from marl_offline.algorithms.base import Losses
 from marl_offline.algorithms.parts.multiplier import Multiplier
-from marl_offline.data.batch import Batch
+from marl_offline.data.batching.batch import Batch
 from marl_offline.maths.distributions import Draws
-from marl_offline.networks.layout import Layout
+from marl_offline.networks.specs import TeamSpec
 
 
 class Temperature(nn.Module):
     """Fixed for discrete actions. Otherwise it is learned, for an entropy of -1 a dimension."""
 
-    def __init__(self, layout: Layout, start: float) -> None:
+    def __init__(self, layout: TeamSpec, start: float) -> None:
         super().__init__()
         self.start = start
         self.learned = None if layout.discrete else Multiplier(layout, start)

@@ -6,7 +6,7 @@ from torch import Tensor
 from marl_offline.algorithms.base import Algorithm, Losses, Phase, Update
 from marl_offline.algorithms.config import ReturnsConfig
 from marl_offline.algorithms.parts.q_learning import QLearning
-from marl_offline.data.batch import Batch
+from marl_offline.data.batching.batch import Batch
 from marl_offline.maths.distributions import Categorical, Distribution, Draws, Gaussian
 from marl_offline.maths.masked import agent_mean
 from marl_offline.networks.actors import Actor

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from marl_offline.algorithms.base import Algorithm, Losses, Phase, Update
 from marl_offline.algorithms.config import MixingConfig, ReturnsConfig
 from marl_offline.algorithms.parts.q_learning import QLearning
-from marl_offline.data.batch import Batch, Steps
+from marl_offline.data.batching.batch import Batch, Steps
 from marl_offline.errors import InputError
 from marl_offline.maths.returns import CORRECTED
 from marl_offline.networks.actors import Actor

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 import torch
 from torch import Tensor
 
-from marl_offline.data.batch import Batch, Steps
-from marl_offline.data.sampling import Sampler
+from marl_offline.data.batching.batch import Batch, Steps
+from marl_offline.data.batching.sampling import Sampler
 from marl_offline.maths.returns import accumulate, later
 
 

@@ -10,7 +10,7 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple, TextIO
 
-from marl_offline.data.limits import check_memory
+from marl_offline.data.io.limits import check_memory
 from marl_offline.data.logs.mapping import LABEL_FIELDS, TABLE_FIELDS, LogMapping, matching
 from marl_offline.data.logs.sheets import Sheet
 from marl_offline.errors import InputError, require

@@ -4,12 +4,12 @@ from pathlib import Path
 
 import numpy as np
 
+from marl_offline.data.building.endings import ends_from_flags
+from marl_offline.data.building.inference import Source, stored_actions, uniform_team
+from marl_offline.data.building.steps import StepLog, assemble
 from marl_offline.data.dataset import Dataset
-from marl_offline.data.endings import ends_from_flags
 from marl_offline.data.formats.hdf5 import has_keys, open_hdf5
-from marl_offline.data.inference import Source, stored_actions, uniform_team
 from marl_offline.data.spaces import Array
-from marl_offline.data.steps import StepLog, assemble
 from marl_offline.errors import InputError
 
 NAME = "D4RL"

@@ -8,8 +8,8 @@ from typing import Any
 import h5py
 import numpy as np
 
-from marl_offline.data.endings import as_flags
-from marl_offline.data.limits import array_bytes, check_declared, check_memory
+from marl_offline.data.building.endings import as_flags
+from marl_offline.data.io.limits import array_bytes, check_declared, check_memory
 from marl_offline.data.spaces import Array
 from marl_offline.errors import InputError
 

@@ -11,13 +11,19 @@ from typing import Any
 
 import numpy as np
 
-from marl_offline.data.building import build_dataset
+from marl_offline.data.building.endings import as_flags
+from marl_offline.data.building.rows import build_dataset
 from marl_offline.data.dataset import Dataset, Ending
-from marl_offline.data.endings import as_flags
 from marl_offline.data.formats import minari_spaces
 from marl_offline.data.formats.hdf5 import Hdf5, has_keys, open_hdf5
 from marl_offline.data.formats.minari_spaces import Keys, hdf5_key, keyed_leaves
-from marl_offline.data.limits import allocate, array_bytes, check_declared, read_json, stored_bytes
+from marl_offline.data.io.limits import (
+    allocate,
+    array_bytes,
+    check_declared,
+    read_json,
+    stored_bytes,
+)
 from marl_offline.data.spaces import ActionSpace, Array, Box, Composite, Discrete, Space
 from marl_offline.data.team import Team
 from marl_offline.data.values import MASK_KEY, WRAPPED_KEY

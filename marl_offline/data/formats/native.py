@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from marl_offline.data.checks import check_layout
 from marl_offline.data.dataset import Dataset
 from marl_offline.data.formats.npy import map_npy, write_npy
-from marl_offline.data.limits import read_json
+from marl_offline.data.io.limits import read_json
 from marl_offline.data.spaces import Array
 from marl_offline.data.team import Team
+from marl_offline.data.validation import check_layout
 from marl_offline.errors import InputError
 from marl_offline.files import PathLike, atomic, expanded
 

@@ -6,7 +6,7 @@ from zipfile import ZipFile
 
 import numpy as np
 
-from marl_offline.data.limits import array_bytes, check_declared, check_memory
+from marl_offline.data.io.limits import array_bytes, check_declared, check_memory
 from marl_offline.data.spaces import Array
 from marl_offline.errors import InputError
 

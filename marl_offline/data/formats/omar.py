@@ -3,12 +3,12 @@
 from itertools import count, takewhile
 from pathlib import Path
 
+from marl_offline.data.building.endings import as_flags, ends_from_flags
+from marl_offline.data.building.inference import observation_box, side_by_side, stored_actions
+from marl_offline.data.building.steps import StepLog, assemble
 from marl_offline.data.dataset import Dataset
-from marl_offline.data.endings import as_flags, ends_from_flags
 from marl_offline.data.formats.npy import map_npy
-from marl_offline.data.inference import observation_box, side_by_side, stored_actions
 from marl_offline.data.spaces import Array
-from marl_offline.data.steps import StepLog, assemble
 from marl_offline.data.team import Team
 from marl_offline.errors import InputError
 

@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
+from marl_offline.data.building.endings import ends_from_flags
+from marl_offline.data.building.inference import stored_actions, uniform_team
+from marl_offline.data.building.steps import StepLog, assemble
 from marl_offline.data.dataset import Dataset
-from marl_offline.data.endings import ends_from_flags
 from marl_offline.data.formats.hdf5 import has_keys, open_hdf5
-from marl_offline.data.inference import stored_actions, uniform_team
-from marl_offline.data.steps import StepLog, assemble
 from marl_offline.errors import InputError
 
 NAME = "OMIGA"

@@ -9,9 +9,9 @@ from typing import Any
 from urllib.parse import unquote
 
 from marl_offline.data.dataset import Dataset
-from marl_offline.data.failures import reading
 from marl_offline.data.formats import csv, npz, parquet
 from marl_offline.data.formats.log_files import is_named_as_table, nearby_mapping
+from marl_offline.data.io.failures import reading
 from marl_offline.data.logs.arrays import Reading
 from marl_offline.data.logs.mapping import LogMapping, plain_name, read_mapping
 from marl_offline.data.logs.sheets import Sheet, frame_sheet

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from marl_offline.data.limits import check_declared, check_memory
+from marl_offline.data.io.limits import check_declared, check_memory
 from marl_offline.data.logs.sheets import Sheet, frame_sheet
 from marl_offline.errors import require
 

@@ -5,12 +5,12 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-from marl_offline.data.building import build_dataset
+from marl_offline.data.building.endings import as_flags
+from marl_offline.data.building.inference import stored_actions, uniform_team
+from marl_offline.data.building.rows import build_dataset
 from marl_offline.data.dataset import CHUNK_VALUES, Dataset, Ending
-from marl_offline.data.endings import as_flags
 from marl_offline.data.formats.hdf5 import has_keys, open_hdf5
-from marl_offline.data.inference import stored_actions, uniform_team
-from marl_offline.data.limits import allocate
+from marl_offline.data.io.limits import allocate
 from marl_offline.data.spaces import Array, Discrete
 from marl_offline.errors import InputError
 

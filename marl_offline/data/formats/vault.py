@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from marl_offline.data.checks import LARGEST_VALUE
+from marl_offline.data.building.endings import ONGOING, as_flags, ends_from_flags
+from marl_offline.data.building.inference import observation_box, stored_actions
+from marl_offline.data.building.steps import StepLog, assemble
 from marl_offline.data.dataset import Dataset, Ending
-from marl_offline.data.endings import ONGOING, as_flags, ends_from_flags
-from marl_offline.data.inference import observation_box, stored_actions
-from marl_offline.data.limits import (
+from marl_offline.data.io.limits import (
     array_bytes,
     check_agents,
     check_declared,
@@ -18,8 +18,8 @@ from marl_offline.data.limits import (
     stored_bytes,
 )
 from marl_offline.data.spaces import Array
-from marl_offline.data.steps import StepLog, assemble
 from marl_offline.data.team import Team
+from marl_offline.data.validation import LARGEST_VALUE
 from marl_offline.errors import InputError, require
 
 NAME = "Vault"

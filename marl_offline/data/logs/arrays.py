@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 
+from marl_offline.data.building.endings import ONGOING, apply_time_limit, as_flags, closed_ends
+from marl_offline.data.building.inference import observation_box, side_by_side
+from marl_offline.data.building.steps import StepLog, assemble
 from marl_offline.data.dataset import Dataset
-from marl_offline.data.endings import ONGOING, apply_time_limit, as_flags, closed_ends
-from marl_offline.data.inference import observation_box, side_by_side
-from marl_offline.data.limits import check_agents
+from marl_offline.data.io.limits import check_agents
 from marl_offline.data.logs.boundaries import log_ends
 from marl_offline.data.logs.filling import Filler
 from marl_offline.data.logs.mapping import LogMapping, read_mapping
 from marl_offline.data.logs.rewards import LoggedRewards, true_rewards
 from marl_offline.data.logs.teams import counted_from_zero, declared_team, slot_masks
 from marl_offline.data.spaces import Array
-from marl_offline.data.steps import StepLog, assemble
 from marl_offline.errors import InputError
 from marl_offline.settings import Count, Settings
 

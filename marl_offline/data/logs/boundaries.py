@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from marl_offline.data.building.endings import ONGOING, ends_from_flags
 from marl_offline.data.dataset import Ending
-from marl_offline.data.endings import ONGOING, ends_from_flags
 from marl_offline.data.spaces import Array
 
 

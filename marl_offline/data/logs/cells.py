@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from marl_offline.data.limits import allocate
+from marl_offline.data.io.limits import allocate
 from marl_offline.data.logs.mapping import (
     NUMBER,
     SINGLE_FIELDS,

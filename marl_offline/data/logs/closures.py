@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from marl_offline.data.limits import check_memory
+from marl_offline.data.io.limits import check_memory
 from marl_offline.data.spaces import Array
 
 HOUR, DAY = 3600, 86400

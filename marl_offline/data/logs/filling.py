@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from marl_offline.data.building.steps import StepLog
 from marl_offline.data.logs.mapping import LogMapping
 from marl_offline.data.spaces import Array
-from marl_offline.data.steps import StepLog
 from marl_offline.data.text import listed
 from marl_offline.errors import InputError
 

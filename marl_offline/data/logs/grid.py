@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from marl_offline.data.limits import allocate
+from marl_offline.data.io.limits import allocate
 from marl_offline.data.logs.cells import Cells
 from marl_offline.data.logs.clock import one_second, step_numbers
 from marl_offline.data.logs.closures import steps_lost

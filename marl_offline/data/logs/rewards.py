@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from marl_offline.data.endings import ONGOING
+from marl_offline.data.building.endings import ONGOING
 from marl_offline.data.logs.filling import Filler
 from marl_offline.data.spaces import Array
 from marl_offline.errors import InputError

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from marl_offline.data.limits import check_agents
+from marl_offline.data.io.limits import check_agents
 from marl_offline.data.logs.cells import Cells
 from marl_offline.data.logs.mapping import LogMapping
 from marl_offline.data.logs.teams import agent_names

@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from marl_offline.data.building.endings import ONGOING, apply_time_limit, closed_ends
+from marl_offline.data.building.inference import observation_box, side_by_side
+from marl_offline.data.building.steps import StepLog, assemble
 from marl_offline.data.dataset import Dataset, Ending
-from marl_offline.data.endings import ONGOING, apply_time_limit, closed_ends
-from marl_offline.data.inference import observation_box, side_by_side
 from marl_offline.data.logs.arrays import Reading
 from marl_offline.data.logs.boundaries import log_ends
 from marl_offline.data.logs.cells import Cells
@@ -20,7 +21,6 @@ from marl_offline.data.logs.rewards import LoggedRewards, earned, true_rewards
 from marl_offline.data.logs.sheets import Sheet, frame_sheet
 from marl_offline.data.logs.teams import counted_from_zero, declared_team, slot_masks
 from marl_offline.data.spaces import Array
-from marl_offline.data.steps import StepLog, assemble
 from marl_offline.data.team import Team
 from marl_offline.errors import InputError
 from marl_offline.files import PathLike

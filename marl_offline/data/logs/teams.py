@@ -5,13 +5,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from marl_offline.data.checks import check_team
-from marl_offline.data.endings import as_flags
-from marl_offline.data.limits import allocate
+from marl_offline.data.building.endings import as_flags
+from marl_offline.data.io.limits import allocate
 from marl_offline.data.logs.filling import Filler
 from marl_offline.data.logs.mapping import LogMapping
 from marl_offline.data.spaces import Array, Box
 from marl_offline.data.team import Agent, Team
+from marl_offline.data.validation import check_team
 from marl_offline.errors import InputError
 
 BLANK_SHARE = 0.1  # more blank flags than this are no accident

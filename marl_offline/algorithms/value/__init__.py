@@ -1,0 +1,1 @@
+"""Single-agent methods that learn action values."""

@@ -1,0 +1,51 @@
+"""SAC-N (An et al., 2021): soft actor-critic, made cautious by the least of N critics.
+
+    L_Q = Σ_i (Q_i(s, a) - r - γ E_π[min Q'(s+, ·) - α log π])²
+    L_π = E_π[α log π - min Q(s, ·)]
+
+Discrete actions, our adaptation, use exact expectations and a fixed α.
+"""
+
+import torch
+
+from marl_offline.algorithms.base import Algorithm, Losses, Phase, Update
+from marl_offline.algorithms.config import ReturnsConfig
+from marl_offline.algorithms.parts.q_learning import QLearning
+from marl_offline.algorithms.parts.soft_actor import Temperature
+from marl_offline.data.batching.batch import Batch
+from marl_offline.networks.actors import Actor
+from marl_offline.settings import Count, Positive
+
+
+class SACNConfig(ReturnsConfig):
+    critics: Count = 4
+    """N. More critics are more cautious about actions that the data lacks."""
+    temperature: Positive = 0.5
+    """α: fixed for discrete actions, and the start of a learned one for continuous."""
+
+
+class SACN(Algorithm):
+    name = "sac_n"
+    Config = SACNConfig
+
+    def build(self) -> None:
+        self.actor = Actor(self.layout, self.config.shape(), squashed=True)
+        self.q = QLearning(self, self.config.critics)
+        self.temperature = Temperature(self.layout, self.config.temperature)
+
+    def phases(self) -> list[Phase]:
+        rate = self.config.learning_rate
+        actor = Update(self.actor_losses, {self.actor: rate, self.temperature: rate})
+        return [Phase([actor, Update(self.critic_losses, self.q.rates)])]
+
+    def actor_losses(self, batch: Batch) -> Losses:
+        draws = self.actor(batch.now).draws()
+        value = self.q.online(batch.now).expected(draws, self.temperature())
+        loss = -batch.mean(value)
+        return {"actor_loss": loss} | self.temperature.losses(batch, draws)
+
+    def critic_losses(self, batch: Batch) -> Losses:
+        with torch.no_grad():
+            next_policy, next_values = self.actor(batch.next), self.q.target(batch.next)
+            next_value = next_values.expected(next_policy.draws(), self.temperature())
+        return self.q.losses(batch, self.q.online(batch.now), next_value, next_values, next_policy)

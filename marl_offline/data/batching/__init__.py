@@ -1,0 +1,1 @@
+"""From a dataset to the scaled batches that algorithms see."""

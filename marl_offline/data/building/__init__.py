@@ -1,0 +1,1 @@
+"""From a reader's arrays to a checked dataset."""

@@ -1,0 +1,88 @@
+"""What a dataset holds, as plain values."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from marl_offline.data.dataset import Dataset, Ending
+from marl_offline.data.inspection.columns import column_summaries
+from marl_offline.data.inspection.coverage import action_coverage
+from marl_offline.data.inspection.exploration import exploration
+from marl_offline.data.inspection.findings import fixed_rules, glitches, suspicious
+from marl_offline.data.inspection.plots import check_plot_path, save_plot
+from marl_offline.data.io.loading import LoadOptions, load_dataset
+from marl_offline.data.spaces import Array
+from marl_offline.data.text import printable
+from marl_offline.settings import merge
+
+HISTOGRAM_BINS = 12
+
+
+class InspectOptions(LoadOptions):
+    plot: Path | None = None
+    """Also draw returns, lengths and action coverage in this PNG, PDF or SVG file."""
+
+
+def inspect(data: Any, **options: Any) -> dict[str, Any]:
+    """Describe a dataset: its size, agents, endings, returns, columns and anything suspicious."""
+    loading = dict(InspectOptions.parse(merge(options)))
+    if plot := loading.pop("plot"):
+        check_plot_path(plot)
+    data = load_dataset(data, **loading)
+    warnings = data.check()
+    columns, explored = column_summaries(data), exploration(data)
+    findings = [*suspicious(data), *glitches(columns), *fixed_rules(explored)]
+    endings = np.bincount(data.endings, minlength=len(Ending)).tolist()
+    summary = {
+        "episodes": data.episodes,
+        "steps": data.steps,
+        "transitions": data.transitions,
+        "agents": len(data.team),
+        "mean_return": data.mean_return,
+        "terminated": endings[Ending.TERMINAL],
+        "truncated": endings[Ending.TIMEOUT],
+        "unfinished": endings[Ending.CUT],
+        "spaces": {
+            agent.name: {"observation": str(agent.observation), "action": str(agent.action)}
+            for agent in data.team.agents
+        },
+        "state_width": None if data.state is None else data.state.shape[1],
+        "rewards": data.has_rewards,
+        "masks": data.legal is not None,
+        "lengths": _distribution(data.lengths),
+        "returns": _returns(data),
+        "action_coverage": action_coverage(data),
+        "columns": columns,
+        "filled": data.filled,
+        "exploration": explored,
+        "origin": data.origin,
+        "warnings": [*warnings, *map(printable, findings)],
+    }
+    if plot:
+        save_plot(summary, plot)
+    return summary
+
+
+def _returns(data: Dataset) -> dict[str, Any] | None:
+    if data.mean_return is None:
+        return None
+    finished = data.agent_returns[data.endings != Ending.CUT]
+    by_agent = dict(zip(data.team.names, finished.mean(0).tolist(), strict=True))
+    return _distribution(finished.mean(1)) | {"by_agent": by_agent}
+
+
+def _distribution(values: Array) -> dict[str, Any]:
+    low, high = float(values.min()), float(values.max())
+    if high - low > 1e-9 * max(abs(low), abs(high)):
+        counts, edges = np.histogram(values, HISTOGRAM_BINS)
+    else:
+        counts, edges = np.array([len(values)]), np.array([low, high])
+    return {
+        "mean": float(values.mean()),
+        "std": float(values.std()),
+        "min": low,
+        "median": float(np.median(values)),
+        "max": high,
+        "histogram": {"edges": edges.tolist(), "counts": counts.tolist()},
+    }

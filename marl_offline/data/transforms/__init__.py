@@ -1,0 +1,1 @@
+"""Datasets made from others: merged, chosen from, split or aligned."""

@@ -1,0 +1,215 @@
+"""Validates every cell, and compares it with what the sweep's folder already holds."""
+
+import hashlib
+import shutil
+from collections import defaultdict
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+from uuid import uuid4
+
+import numpy as np
+import torch
+
+from marl_offline.data.batching.sampling import Sampler
+from marl_offline.data.batching.scaling import Scaling
+from marl_offline.data.dataset import Dataset
+from marl_offline.data.io.loading import LoadOptions
+from marl_offline.data.transforms.hashes import episode_hashes
+from marl_offline.errors import InputError
+from marl_offline.experiments.folder import (
+    BUILT_IN,
+    CODE,
+    CONTENT,
+    MEANING,
+    CellFolder,
+    Plan,
+    PlannedCell,
+    PlannedDataset,
+    SweepFolder,
+)
+from marl_offline.experiments.names import canonical
+from marl_offline.experiments.plan.cells import Cell, expand
+from marl_offline.experiments.plan.code import built_in_code, own_code
+from marl_offline.experiments.plan.datasets import Source
+from marl_offline.experiments.plan.identity import (
+    continued_identity,
+    first_release_entries,
+    is_false_start,
+)
+from marl_offline.experiments.plan.spec import SweepSpec, about
+from marl_offline.experiments.run.worker import Job
+from marl_offline.networks.specs import TeamSpec
+from marl_offline.settings import Settings
+from marl_offline.training.config import Config, RunConfig
+from marl_offline.training.fitting import reads_rewards, refuse_other_actions, windows_for
+from marl_offline.training.runs.folder import AS_VERSION_1
+from marl_offline.training.runs.preparation import SETTINGS, prepared, require_environment
+
+# These say where and how verbosely a cell runs, and do not decide its result.
+INCIDENTAL = {"device", "threads", "checkpoint_every", "log_every", "env_workers"}
+
+
+@dataclass(frozen=True)
+class _Task:
+    """A dataset as some cells load it, fitted to their environment."""
+
+    episode: Dataset  # one shows the spaces, and all datasets together may not fit in memory
+    mean_return: float | None
+    identity: dict[str, Any]
+    episodes: str | None = None
+    first_release: dict[Path, dict[str, Any]] = field(default_factory=dict)  # by cell folder
+
+
+class Planner:
+    def __init__(self, spec: SweepSpec, folder: SweepFolder) -> None:
+        self.title, self.estimate, self.folder = spec.title, spec.estimate, folder
+        self.cells, datasets = expand(spec)
+        self.sources = {name: Source(one, folder.datasets) for name, one in datasets.items()}
+        self.configs = [_config(cell) for cell in self.cells]
+        self.code: dict[type, dict[str, Any]] = {}
+
+    def plan(self) -> Plan:
+        """Data that has yet to be collected is stood in for by a sample."""
+        tasks: dict[str, _Task] = {}
+        returns: dict[str, float | None] = {}
+        planned, built = [], set()
+        keys = list(map(_task_key, self.cells, self.configs))
+        users = defaultdict(list)
+        for cell, config, key in zip(self.cells, self.configs, keys, strict=True):
+            users[key].append((self.folder.cell(cell.name), config))
+        for cell, config, key in zip(self.cells, self.configs, keys, strict=True):
+            source = self.sources[cell.dataset]
+            if key not in tasks:
+                with about(f"Dataset '{cell.dataset}'"):
+                    tasks[key] = _task(source, config.run, cell.settings["env"], users[key])
+                returns.setdefault(cell.dataset, tasks[key].mean_return)
+            with about(f"Cell '{cell.title}'"):
+                method = (key, config.algorithm, config.learning.model_dump_json())
+                if method not in built:
+                    _build_networks(config, tasks[key].episode)
+                    built.add(method)
+                identity = self._identity(cell, config, tasks[key])
+            label = cell.model_dump(exclude={"settings"})
+            planned.append(PlannedCell(**label, identity=identity, episodes=tasks[key].episodes))
+        datasets = {
+            name: PlannedDataset(mean_return=returns[name], reference=source.spec.reference)
+            for name, source in self.sources.items()
+        }
+        return Plan(title=self.title, datasets=datasets, cells=planned)
+
+    def collect(self) -> bool:
+        """Make the missing datasets, and say whether there were any."""
+        collected = False
+        for name, source in self.sources.items():
+            if source.missing:
+                with about(f"Dataset '{name}'"):
+                    source.collect()
+                collected = True
+        return collected
+
+    def clear_false_starts(self, plan: Plan) -> None:
+        for cell in plan.cells:
+            if is_false_start(cell.identity, folder := self.folder.cell(cell.name)):
+                shutil.rmtree(folder.run)
+
+    def jobs(self, plan: Plan) -> list[Job]:
+        """The cells that have no result yet."""
+        sweep = uuid4().hex
+        return [
+            Job(
+                cell.title,
+                self.folder.cell(cell.name),
+                cell.settings
+                | {"data": self.sources[cell.dataset].location, "threads": config.run.threads or 1},
+                planned.identity,
+                sweep,
+            )
+            for cell, config, planned in zip(self.cells, self.configs, plan.cells, strict=True)
+            if self.folder.cell(cell.name).current(planned.identity).status != "done"
+        ]
+
+    def _identity(self, cell: Cell, config: Config, task: _Task) -> dict[str, Any]:
+        if config.algorithm not in self.code:
+            own = own_code(config.algorithm)
+            self.code[config.algorithm] = {CODE: own, BUILT_IN: built_in_code(config.algorithm)}
+        now = {key: value for key, value in config.values().items() if key not in INCIDENTAL}
+        inputs = {"env": cell.settings["env"]} | task.identity
+        folder = self.folder.cell(cell.name)
+        chosen = _chosen(config.run) | _chosen(config.learning) | inputs
+        chosen.pop(MEANING, None)  # the first release did not record it
+        if cell.settings["env"] is None and self.estimate:
+            other_side = _other_side(config.run)
+            now["estimate"] = self.estimate.model_dump(mode="json") | other_side
+            chosen["estimate"] = _chosen(self.estimate) | other_side
+        now |= inputs | self.code[config.algorithm]
+        if kept := task.first_release.get(folder.path):  # it recorded none of these
+            chosen = {key: value for key, value in chosen.items() if key not in AS_VERSION_1}
+        return continued_identity(now | (kept or {}), chosen, folder)
+
+
+def _chosen(settings: Settings) -> dict[str, Any]:
+    return settings.model_dump(mode="json", exclude_defaults=True)
+
+
+def _config(cell: Cell) -> Config:
+    with about(f"Cell '{cell.title}'"):
+        env = cell.settings["env"]
+        config = Config.parse({k: v for k, v in cell.settings.items() if k != "env"})
+        if not isinstance(env, str | None):
+            raise InputError("'env' should be the name of an environment.")
+        require_environment(config.run, env)
+        if ":" in config.run.device:
+            raise InputError("A sweep assigns GPUs itself. Choose them with CUDA_VISIBLE_DEVICES.")
+    return config
+
+
+def _build_networks(config: Config, episode: Dataset) -> None:
+    """Meet the errors that an algorithm raises only then. A lack of memory fails its cell alone."""
+    algorithm, own = config.algorithm, config.learning
+    refuse_other_actions(algorithm, episode)
+    if reads_rewards(algorithm):
+        episode.require_rewards(algorithm.name)
+    layout = TeamSpec(
+        episode.team, own.sharing, own.agent_ids, own.last_action, episode.state_width
+    )
+    sampler = Sampler(
+        episode, Scaling(episode.team, episode.state_width, False), windows_for(episode, own)
+    )
+    with torch.random.fork_rng([]), suppress(RuntimeError):
+        algorithm(own, layout, sampler)
+
+
+def _other_side(run: RunConfig) -> dict[str, Any]:
+    """How to load the episodes that a cell held out, or else all of them."""
+    options = run.model_dump(mode="json", include={"time_limit", "mapping"})
+    if run.subset.holdout:
+        part = "holdout" if run.subset.part == "train" else "train"
+        options["subset"] = _chosen(run.subset.splitting) | {"seed": run.subset.seed, "part": part}
+    return options
+
+
+def _task_key(cell: Cell, config: Config) -> str:
+    values = config.values()
+    return canonical([cell.dataset, cell.settings["env"], [values[name] for name in SETTINGS]])
+
+
+def _task(
+    source: Source, run: RunConfig, env: str | None, cells: list[tuple[CellFolder, Config]]
+) -> _Task:
+    identity = {f"the dataset's {key}": value for key, value in source.recipe.items()}
+    if source.missing:  # a sample shows the spaces, but is too small to select episodes from
+        defaults = LoadOptions().model_dump()
+        with prepared(source.sample(), run.model_copy(update=defaults), env, warn=False) as (
+            data,
+            _,
+        ):
+            return _Task(data.take(np.arange(1)), None, identity)
+    with prepared(source.location, run, env) as (data, _):
+        identity |= {CONTENT: data.fingerprint, MEANING: data.identity}
+        first_release = {
+            own.path: first_release_entries(config, data, own) for own, config in cells
+        }
+        episodes = hashlib.sha256(np.sort(episode_hashes(data)).tobytes()).hexdigest()
+        return _Task(data.take(np.arange(1)), data.mean_return, identity, episodes, first_release)

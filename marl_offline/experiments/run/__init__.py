@@ -1,0 +1,1 @@
+"""Cells on this machine or a cluster."""

@@ -1,0 +1,217 @@
+"""A process that trains one cell after another, so that PyTorch starts once.
+
+A cell that crashes takes only this process with it. The process ends when its input closes, so it
+never outlives its owner, however that dies.
+"""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import threading
+import traceback
+import warnings
+from collections.abc import Generator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cache
+from importlib import import_module
+from pathlib import Path
+from queue import SimpleQueue
+from typing import Any, TextIO
+
+from filelock import FileLock
+
+from marl_offline.errors import InputError, TrainingError
+from marl_offline.experiments.folder import CODE, MEANING, CellFolder, Record
+
+THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+
+
+@dataclass(frozen=True)
+class Job:
+    title: str
+    folder: CellFolder
+    settings: dict[str, Any]  # for `train`
+    identity: dict[str, Any]
+    sweep: str = ""  # tells the calls of `sweep` apart
+    directory: str = field(default_factory=os.getcwd)  # where relative paths start
+
+    def fail(self, error: str) -> Record:
+        record = Record(identity=self.identity, status="failed", error=error)
+        self.folder.write(record)
+        return record
+
+
+Outcomes = Generator[tuple[Job, Record], None, None]
+
+
+class Worker:
+    """Owns a training process, and starts another when a cell has failed in it."""
+
+    def __init__(self, variables: dict[str, str]) -> None:
+        modules = {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
+        self.variables = os.environ | dict.fromkeys(THREAD_VARIABLES, "1") | modules | variables
+        self.process: subprocess.Popen[bytes] | None = None
+        self.closed, self.guard, self.sweep = False, threading.Lock(), ""
+
+    def run(self, job: Job) -> Record:
+        if job.sweep != self.sweep:  # on Dask the process may hold code from before an edit
+            self._stop()
+            self.sweep = job.sweep
+        process = self._process()
+        assert process.stdin and process.stdout
+        job.folder.write(Record(identity=job.identity))
+        request: dict[str, Any] = {
+            "folder": str(job.folder.path),
+            "settings": job.settings,
+            "cwd": job.directory,
+            "identity": job.identity,
+        }
+        with suppress(BrokenPipeError):
+            process.stdin.write(json.dumps(request).encode() + b"\n")
+            process.stdin.flush()
+        line = process.stdout.readline()
+        reply = json.loads(line) if line.endswith(b"\n") else {"error": _death(process.wait())}
+        if "result" not in reply:
+            self._stop()  # a failure may have left it with a broken GPU context
+            return Record(identity=job.identity) if self.closed else job.fail(reply["error"])
+        record = Record(identity=job.identity, status="done", **reply)
+        job.folder.write(record)
+        return record
+
+    def close(self) -> None:
+        """Stop for good. A cell in progress stays unfinished."""
+        self.closed = True
+        self._stop()
+
+    def _process(self) -> subprocess.Popen[bytes]:
+        if (last := self.process) and last.poll() is not None:
+            self._stop()
+        with self.guard:
+            if self.closed:
+                raise TrainingError("The sweep was stopped.")
+            self.process = self.process or subprocess.Popen(
+                [sys.executable, "-P", "-u", "-X", "faulthandler", "-m", __name__],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                env=self.variables,
+            )
+            return self.process
+
+    def _stop(self) -> None:
+        with self.guard:
+            if self.process:
+                with suppress(BrokenPipeError), self.process:
+                    self.process.kill()
+            self.process = None
+
+
+def _death(code: int) -> str:
+    if code >= 0:
+        return f"The process ended with exit code {code}."
+    cause = " It may have run out of memory." if -code == signal.SIGKILL else ""
+    return f"The process was ended by signal {-code} ({signal.strsignal(-code)}).{cause}"
+
+
+def _train(
+    folder: CellFolder, settings: dict[str, Any], identity: dict[str, Any]
+) -> dict[str, Any]:
+    estimate = identity.get("estimate")
+    try:
+        from marl_offline.training.runs.values import VALUES
+        from marl_offline.training.train import train
+
+        # Wait for any earlier attempt at this cell, which a Dask worker may still be running.
+        with FileLock(folder.path / ".lock"), warnings.catch_warnings():
+            if identity.get(CODE):
+                _require_code(identity["algo"], identity[CODE])
+            run = train(None, **settings, out=folder.run)
+            if MEANING in identity:
+                _require_data(folder, identity[MEANING])
+            judged = _estimated(folder, settings, estimate) if estimate else {}
+    except Exception as error:
+        traceback.print_exc()
+        plain = isinstance(error, InputError | TrainingError)
+        return {"error": str(error) if plain else f"{type(error).__name__}: {error}"}
+    curve = {row["step"]: row["mean_return"] for row in run.history if "mean_return" in row}
+    values = {row["step"]: [row[key] for key in VALUES] for row in run.history if VALUES[0] in row}
+    return {"result": run.result, "curve": curve, "values": values} | judged
+
+
+@cache  # once a process has imported the code, later edits do not reach it
+def _require_code(algo: str, planned: str) -> None:
+    from marl_offline.algorithms import find_algorithm
+    from marl_offline.experiments.plan.code import own_code
+
+    if own_code(find_algorithm(algo)) != planned:
+        raise InputError(
+            f"The code of {algo} was edited while the sweep ran, or differs on this machine."
+        )
+
+
+def _require_data(folder: CellFolder, planned: str) -> None:
+    """A folder of logs may have gained a file since the sweep began."""
+    from marl_offline.training.runs.folder import RunFolder
+
+    checkpoint = RunFolder(folder.run).read_checkpoint()
+    if checkpoint and checkpoint[0]["identity"] != planned:
+        raise InputError(
+            "The data changed while the sweep ran, so this run does not count. Sweep on a copy "
+            "that stays as it is, such as one from convert."
+        )
+
+
+def _estimated(
+    folder: CellFolder, settings: dict[str, Any], options: dict[str, Any]
+) -> dict[str, Any]:
+    """Data that cannot judge a policy does not fail the cell that trained it."""
+    from marl_offline.estimation.estimate import estimate
+
+    try:
+        (row,) = estimate(folder.run, settings["data"], threads=settings["threads"], **options)
+    except InputError as error:
+        return {"error": str(error)}
+    return {"estimate": {key: value for key, value in row.items() if key not in ("run", "rank")}}
+
+
+def _private_input() -> TextIO:
+    """Move the pipe off standard input, where a cell's code could consume or wait for it.
+
+    On Windows, loading NumPy or SciPy hangs while another thread reads a piped standard input.
+    """
+    pipe = os.fdopen(os.dup(0))
+    with Path(os.devnull).open() as nothing:
+        os.dup2(nothing.fileno(), 0)
+    return pipe
+
+
+def _listen(pipe: TextIO, requests: SimpleQueue[str]) -> None:
+    for line in pipe:
+        requests.put(line)
+    os._exit(0)
+
+
+def _serve() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the owner's to handle
+    replies = os.fdopen(os.dup(1), "w")
+    requests: SimpleQueue[str] = SimpleQueue()
+    pipe = _private_input()
+    import_module("scipy.stats")  # loads the libraries that hang, before anything reads the pipe
+    threading.Thread(target=_listen, args=[pipe, requests], daemon=True).start()
+    while True:
+        request = json.loads(requests.get())
+        folder = CellFolder(Path(request["folder"]))
+        with folder.log.open("ab") as log:
+            os.dup2(log.fileno(), 1)
+            os.dup2(log.fileno(), 2)
+        with suppress(OSError):  # another machine may lack it, and absolute paths still work
+            os.chdir(request["cwd"])
+        print(f"Training with {json.dumps(request['settings'])}")
+        reply = _train(folder, request["settings"], request["identity"])
+        print(json.dumps(reply), file=replies, flush=True)
+
+
+if __name__ == "__main__":
+    _serve()

@@ -1,0 +1,1 @@
+"""What turns an agent's inputs into features."""

@@ -1,0 +1,1 @@
+"""A run around its learner: the folder, checkpoints, logs and evaluations."""

@@ -13,7 +13,10 @@ from marl_offline.networks.specs import NetworkSpec
 from marl_offline.settings import Count, Fraction, Natural, Positive, Settings, Share
 
 TARGET_RATE = 0.02
+FIXED = "fixed"
 
+Value = TypeVar("Value")
+Fixed = Annotated[Value, FIXED]  # under another value, trained weights would mean something else
 Name = TypeVar("Name", bound=str)
 Size = Annotated[Count, Field(le=1 << 16)]
 Widths = Annotated[tuple[Size, ...], Field(min_length=1, max_length=32)]
@@ -27,7 +30,7 @@ Discount = Annotated[float, Field(ge=0, le=1)] | Literal["auto"]
 class AlgorithmConfig(Settings):
     steps: Count = 10_000
     """Updates in the whole run, over all its phases."""
-    sharing: Sharing = "shared"
+    sharing: Fixed[Sharing] = "shared"
     """One set of weights for the team, for each agent, or for each type of agent."""
     batch_size: Size | None = None
     """Windows in a batch. By default as many as hold 256 steps."""
@@ -37,30 +40,30 @@ class AlgorithmConfig(Settings):
     """Earlier steps that only warm up a recurrent network's memory."""
     hidden: Widths = (128, 128)
     """Widths of the hidden layers."""
-    activation: Literal["relu", "silu"] = "relu"
+    activation: Fixed[Literal["relu", "silu"]] = "relu"
     """The hidden layers' activation."""
-    layer_norm: bool | Literal["discrete"] = False
+    layer_norm: Fixed[bool | Literal["discrete"]] = False
     """Normalise a policy's hidden layers, so that their units cannot all fall silent.
     `discrete` does so unless actions are continuous."""
-    length_layer: bool = False
+    length_layer: Fixed[bool] = False
     """Let the first of several hidden layers measure lengths of learned 2-D vectors."""
     recurrent: bool = False
     """Put a GRU after the first hidden layer, for tasks where an observation is not enough."""
-    agent_ids: bool = True
+    agent_ids: Fixed[bool] = True
     """Tell networks with shared weights which agent they serve."""
-    last_action: bool = False
+    last_action: Fixed[bool] = False
     """Add an agent's previous action to its observation."""
-    standardise: bool = True
+    standardise: Fixed[bool] = True
     """Standardise observations and the state."""
-    robust: bool = True
+    robust: Fixed[bool] = True
     """Keep outliers from [setting any scale](training.md#scaling). With `false`, scales follow
     all values, inputs are clipped at 10 deviations, and the horizon follows the longest episode."""
     acting: Acting = "auto"
     """[How the policy acts](training.md#how-a-policy-acts): `greedy`, `sample`, `break_loops`, or a
     temperature between 0 (greedy) and 1 (sample). `auto` chooses from the logs."""
-    reward: Literal["team", "own"] = "team"
+    reward: Fixed[Literal["team", "own"]] = "team"
     """Learn from the mean of the agents' rewards, or from each agent's own."""
-    optimiser: OptimiserName = "adam"
+    optimiser: Fixed[OptimiserName] = "adam"
     """The optimiser of every network. `muon` leaves narrow layers and biases to Adam."""
     optimiser_epsilon: Positive = 1e-8
     """What Adam and RMSprop add to a gradient's root mean square before they divide by it."""
@@ -72,6 +75,13 @@ class AlgorithmConfig(Settings):
     """How a learning rate changes over the part of the run that trains its network."""
     max_gradient_norm: Positive | None = None
     """Clip each network's gradient, separately for each set of weights."""
+
+    @classmethod
+    def fixed_options(cls) -> list[str]:
+        """Those that fine-tuning cannot change: what any class in the line marks as `Fixed`."""
+        line = (base for base in cls.__mro__ if issubclass(base, AlgorithmConfig))
+        fields = (item for base in line for item in base.model_fields.items())
+        return list(dict.fromkeys(name for name, field in fields if FIXED in field.metadata))
 
     def shape(self, hidden: tuple[int, ...] | None = None) -> NetworkSpec:
         lengths = self.length_layer and not self.recurrent
@@ -103,18 +113,18 @@ class CriticConfig(AlgorithmConfig):
     discount: Discount = "auto"
     """γ. `auto` [follows the episodes](algorithms.md#long-episodes), within 0.9 and 0.99, or 0.995
     with `target_rate=horizon`."""
-    reward_scale: RewardScale = "auto"
+    reward_scale: Fixed[RewardScale] = "auto"
     """A factor on rewards. `auto` is 1/(their deviation), `horizon` is that divided by the
     [stretch](algorithms.md#long-episodes), and `range` is 1000/(the range of returns)."""
-    centre_rewards: bool = True
+    centre_rewards: Fixed[bool] = True
     """Subtract the mean reward, if the data has no terminal step that a shift would distort."""
-    critic: Literal["local", "state"] = "local"
+    critic: Fixed[Literal["local", "state"]] = "local"
     """What critics read: an agent's own observations, or the global state as well."""
     critic_hidden: Widths | None = None
     """The critics' hidden widths, if not `hidden`."""
     critic_recurrent: bool | None = None
     """Whether critics have a GRU, if not as `recurrent` says."""
-    critic_layer_norm: bool = True
+    critic_layer_norm: Fixed[bool] = True
     """Normalise the critics' hidden layers, which tames values of unseen actions."""
     critic_learning_rate: Positive | None = None
     """The critics' rate, if not `learning_rate`."""
@@ -151,7 +161,7 @@ class TargetConfig(CriticConfig):
 class MixingConfig(TargetConfig):
     """The further options of algorithms that mix their agents' values."""
 
-    mixer: Literal["auto"] | MixerName = "auto"
+    mixer: Fixed[Literal["auto"] | MixerName] = "auto"
     """How agents' values make the team's. `auto` is the paper's way, or `none` for own rewards."""
     mixer_hidden: Count = 64
     """The width of the mixer's hypernetworks."""

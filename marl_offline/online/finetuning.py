@@ -27,10 +27,6 @@ from marl_offline.training.runs.launch import Run, folder_at, launch, recorded_s
 from marl_offline.training.runs.values import require_critic
 
 RATE_FACTOR = 0.25  # a run ends at a low rate, and its full one would shake what it has learned
-# Under other values of these, the trained weights would mean something else.
-FIXED = ["sharing", "activation", "agent_ids", "last_action", "standardise", "optimiser"]
-FIXED += ["reward", "reward_scale", "centre_rewards", "critic", "critic_layer_norm", "mixer"]
-FIXED += ["robust", "layer_norm", "length_layer", "relative_temperature"]
 
 
 def finetune(run: Any, env: Any = None, **overrides: Any) -> Run:
@@ -48,7 +44,7 @@ def finetune(run: Any, env: Any = None, **overrides: Any) -> Run:
         raise InputError(f"finetune leaves {start.path} as it is. Choose an 'out' outside it.")
     _refuse_changes(start, values, ["algo"])  # first, since the other settings are its own
     config = Config.parse(values, FinetuneConfig)
-    _refuse_changes(start, config.values(), FIXED)
+    _refuse_changes(start, config.values(), config.learning.fixed_options())
     source = _logged_source(start, source, config.values()["logged_share"])
     asked = recorded_settings(config, source, env)
 

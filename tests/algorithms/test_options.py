@@ -24,7 +24,8 @@ OTHER_VALUES = {
     "vae_hidden": [5], "scale_start": 50, "threshold": 0.99, "candidates": 1, "trust": 1e-9,
     "filter_memory": 0, "filter_quantile": 1, "noise_clip": 0, "mixer": "vdn",
     "actor_every": 3, "mixer_learning_rate": 0.1, "focus": 5, "max_exponent": 1e-3,
-    "penalty": 0.1, "weight_decay": 1, "optimiser_epsilon": 0.1, "acting": 0.5, "layer_norm": True, "target_rate": 0.5,
+    "penalty": 0.1, "weight_decay": 1, "optimiser_epsilon": 0.1, "acting": 0.5,
+    "layer_norm": True, "target_rate": 0.5,
 }  # fmt: skip
 NEEDS = {  # settings without which an option has nothing to act on
     "rounds": {"steps": 30, "pretraining": 0.6, "learning_rate": 0.3},

@@ -29,8 +29,8 @@ def arrays(seed, kind="normal", steps=STEPS):
 
 def fitted(data):
     learner = mo.Learner.create("icq", data, hidden=[4])
-    scaling, sampler = learner.scaling, learner.sampler
-    found = [sampler.windows.stretch, learner.algorithm.target_rate, sampler.full_length_share]
+    scaling, icq = learner.scaling, learner.algorithm
+    found = [learner.sampler.windows.stretch, icq.target_rate, icq.full_length_share]
     for part in (scaling.observation, scaling.reward, scaling.action):
         found += [*part.scale.flatten(), *(part.shift.abs() + part.scale).flatten()]
     return np.array(found)

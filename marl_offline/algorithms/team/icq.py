@@ -28,11 +28,12 @@ import torch
 from torch import Tensor, nn
 
 from marl_offline.algorithms.base import Algorithm, Losses, Phase, Update
-from marl_offline.algorithms.config import Decay, MixingConfig, OptimiserName, Widths
+from marl_offline.algorithms.config import Decay, Fixed, MixingConfig, OptimiserName, Widths
 from marl_offline.algorithms.parts.cloning import cloning_loss
 from marl_offline.algorithms.parts.coordination import Coordination, Teammates, adjustments
 from marl_offline.data.batching.batch import Batch
 from marl_offline.data.batching.scaling import RewardScale
+from marl_offline.data.robust import usual_length
 from marl_offline.maths.distributions import Distribution, Draws
 from marl_offline.maths.masked import agent_mean, exclude
 from marl_offline.maths.returns import traced_return
@@ -62,7 +63,7 @@ class ICQConfig(MixingConfig):
     """α in the policy's weights. A large value is cloning."""
     target_temperature: Positive = 2.0
     """α in the critic's target. A large value evaluates the behaviour, as SARSA does."""
-    relative_temperature: bool = True
+    relative_temperature: Fixed[bool] = True
     """Count both in deviations of the logged steps' advantages, and not in scaled reward."""
     normaliser: Literal["behaviour", "batch"] = "behaviour"
     """Estimate Z in each state with a cloned behaviour, or by a softmax over the batch."""
@@ -135,6 +136,8 @@ class ICQ(Algorithm):
                 config.shape(config.coordination_hidden), layer_norm=False, length_layer=False
             )
             self.coordination = Coordination(layout, shape)
+        self.usual_length = usual_length(self.sampler.lengths)
+        self.full_length_share = float((self.sampler.lengths >= self.usual_length).mean())
         self.register_buffer("deviation", torch.ones(layout.agents))
 
     def phases(self) -> list[Phase]:
@@ -249,8 +252,8 @@ class ICQ(Algorithm):
         """π regresses on μ's actions, weighted by ρ_i, and μ on the logged ones."""
         config = self.config
         with torch.no_grad():
-            focus = config.early_focus * self.sampler.full_length_share
-            earliness = (-focus * self.sampler.progress(batch)).exp()
+            focus = config.early_focus * self.full_length_share
+            earliness = (-focus * (batch.elapsed / self.usual_length).clamp(max=1)).exp()
             earliness = earliness / agent_mean(earliness, batch.valid).clamp(min=1e-10)
             weights = earliness * appraisal.mixing.credit if config.as_released else earliness
             rho = self.rho(appraisal, config.temperature)

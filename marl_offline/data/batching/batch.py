@@ -40,6 +40,7 @@ class Batch:
     reward: Tensor  # [B, T, A]: each agent's own, or copies of the team's
     discount: Tensor  # [B, T, A]: γ, or 0 after a terminal step
     rows: Tensor  # [B, T, A]: positions in a flat `[row, agent]` table; see `lookup`
+    elapsed: Tensor  # [B, T, 1 or A]: the steps that came before in the episode
     team_reward: bool
     independent: bool = False  # each agent has weights of its own
     has_successors: bool = False  # whether every step of the data is terminal or has one

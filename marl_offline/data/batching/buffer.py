@@ -46,7 +46,7 @@ class Buffer(Sampler):
         logged_share: float | None = None,
     ) -> None:
         super().__init__(first, scaling, windows)
-        self.measure_episodes(logged or first)
+        self.lengths = (logged or first).lengths
         sample = _row_arrays(first)
         row_bytes = sum(array[:1].nbytes for array in sample.values())
         self.room = room or min(DEFAULT_ROWS, DEFAULT_BYTES // row_bytes)

@@ -10,7 +10,6 @@ from torch import Tensor, nn
 from marl_offline.data.batching.batch import Batch, Steps
 from marl_offline.data.batching.scaling import Scaling
 from marl_offline.data.dataset import Dataset
-from marl_offline.data.robust import usual_length
 from marl_offline.data.spaces import Array
 
 SCAN_VALUES = 4096  # agent-steps in one batch of a pass over the data
@@ -76,7 +75,7 @@ class Sampler:
     def __init__(self, data: Dataset, scaling: Scaling, windows: Windows) -> None:
         self.data, self.scaling, self.windows = data, scaling, windows
         self.device, self.rows = scaling.slots.device, data.rows
-        self.measure_episodes(data)
+        self.lengths = data.lengths  # of the episodes that training begins with
         arrays = data.arrays() | derived_arrays(data)
         with warnings.catch_warnings():  # mapped arrays are read-only, and are only read
             warnings.filterwarnings("ignore", "The given NumPy array is not writable")
@@ -86,10 +85,6 @@ class Sampler:
         self.offsets = offsets[:, None]
         self.focus: Focus | None = None
         self.has_successors = not self.grows and _has_successors(data, windows.team_reward)
-
-    def measure_episodes(self, data: Dataset) -> None:
-        self.usual_length = usual_length(data.lengths)
-        self.full_length_share = float((data.lengths >= self.usual_length).mean())
 
     def episode_returns(self) -> Tensor:
         """Raw returns, as `[episode, 1]` for the team or `[episode, agent]` for own rewards."""
@@ -108,11 +103,6 @@ class Sampler:
     def demonstrated(self, batch: Batch) -> Tensor:
         """The valid steps that come from the logs, and not from the learner's own play."""
         return batch.valid
-
-    def progress(self, batch: Batch) -> Tensor:
-        """How far each step is into its episode, as a share of the usual length."""
-        elapsed = self.tensors["elapsed"].view(-1)[batch.rows // len(self.agents)]
-        return (elapsed / self.usual_length).clamp(max=1)
 
     def draw(self) -> Batch:
         shape, focus = (self.windows.count, 1, 1), self.focus
@@ -144,6 +134,7 @@ class Sampler:
             reward=self.scaling.reward(reward),
             discount=(~terminal).float() * self.windows.discount,
             rows=steps * len(self.agents) + self.agents,
+            elapsed=self._take("elapsed", steps),
             team_reward=self.windows.team_reward,
             independent=self.windows.independent,
             has_successors=self.has_successors,

@@ -79,3 +79,13 @@ def _remove(scratch: Path) -> None:
         shutil.rmtree(scratch)
     elif scratch.exists():
         scratch.unlink()
+
+
+def free_path(path: PathLike) -> Path:
+    """Refuse a destination that already holds something, or that cannot be replaced."""
+    path = Path(os.path.realpath(expanded(path)))
+    if path.exists() and (not path.is_dir() or any(path.iterdir())):
+        raise InputError(f"{path} already exists. Choose another path, or remove it first.")
+    if os.path.ismount(path) or (path.exists() and path.samefile(os.curdir)):
+        raise InputError(f"{path} is a mount point or the current folder. Name a path inside it.")
+    return path

@@ -6,7 +6,7 @@ import os
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 import torch
@@ -215,13 +215,26 @@ class Policy(nn.Module):
         write_tensors(Path(path), "policy", VERSION, header, self.state_dict())
 
 
+@runtime_checkable
+class HasPolicy(Protocol):
+    """A `Run`, which belongs to a later layer."""
+
+    @property
+    def policy(self) -> Policy: ...
+
+
+PolicySource = PathLike | Policy | HasPolicy
+
+
 def load_policy(
-    source: PathLike | Policy, acting: Mode | None = None, seed: int | None = None
+    source: PolicySource, acting: Mode | None = None, seed: int | None = None
 ) -> Policy:
-    """Open the policy of a run folder, or a policy file.
+    """Open the policy of a run folder, a policy file, or the `Run` that `train` returned.
 
     `acting` replaces the way that it acts, and `seed` fixes the random choices of `act`.
     """
+    if isinstance(source, HasPolicy):
+        source = source.policy
     if not isinstance(source, str | os.PathLike | Policy):
         raise InputError(f"Expected a run folder or a policy, not a {type(source).__name__}.")
     if isinstance(source, Policy):

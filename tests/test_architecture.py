@@ -1,4 +1,5 @@
 import ast
+from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
 import pytest
@@ -41,3 +42,37 @@ def test_imports_point_one_way(part):
 def test_tasks_and_framework_do_not_import_each_other():
     assert not [name for name in imports(ROOT / "envs") if name.split(".")[0] == "marl_offline"]
     assert not [name for name in imports(PACKAGE) if "marl_offline_envs" in name]
+
+
+def import_graph(package):
+    """Each module with those that it imports anywhere, their packages' `__init__` included."""
+    files = {
+        ".".join(path.relative_to(package.parent).with_suffix("").parts).removesuffix(
+            ".__init__"
+        ): path
+        for path in package.rglob("*.py")
+    }
+    graph = {}
+    for module, path in files.items():
+        graph[module] = set()
+        for name in imports(path):
+            while name and name not in files:
+                name = name.rpartition(".")[0]
+            packages = {name.rsplit(".", cut)[0] for cut in range(1, name.count(".") + 1)}
+            begun = {package for package in packages if f"{module}.".startswith(f"{package}.")}
+            graph[module] |= ({name} | packages - begun) - {"", module}
+    return graph
+
+
+def test_no_module_is_in_an_import_circle():
+    graph = import_graph(PACKAGE)
+    assert "marl_offline.data.validation" in graph["marl_offline.data.dataset"]
+    TopologicalSorter(graph).prepare()
+
+
+def test_a_circle_through_a_function_would_be_found(tmp_path):
+    (tmp_path / "house").mkdir()
+    (tmp_path / "house" / "a.py").write_text("def late():\n    from house.b import thing")
+    (tmp_path / "house" / "b.py").write_text("from house import a")
+    with pytest.raises(CycleError):
+        TopologicalSorter(import_graph(tmp_path / "house")).prepare()

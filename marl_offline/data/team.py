@@ -18,10 +18,13 @@ from marl_offline.data.spaces import (
     images,
     leaves,
 )
+from marl_offline.data.text import abridged
 from marl_offline.errors import InputError, unknown
 
 ActionKind = Literal["discrete", "continuous", "multi_discrete"]
 Sharing = Literal["shared", "independent", "grouped"]
+TeamNames = tuple[str, str]  # what a message calls two teams that differ
+DATA_AND_ENVIRONMENT = ("data", "environment")
 ANT_ADVICE = (  # for 111 observations, where Ant-v4 has 27 and Ant-v5 has 105
     " D4RL's Ant fits env=gymnasium:Ant-v4 env_args.use_contact_forces=true "
     "env_args.contact_force_range=[0,0]."
@@ -57,6 +60,13 @@ class Team(Record):
             for index, (observation, action) in enumerate(spaces)
         )
         return cls(agents=agents, named=False)
+
+    def __repr__(self) -> str:
+        spaces = {f"{agent.observation} -> {agent.action}" for agent in self.agents}
+        shown = spaces.pop() if len(spaces) == 1 else f"{len(spaces)} kinds of spaces"
+        return f"Team({abridged(self.names)}, {shown})"
+
+    __str__ = __repr__
 
     def __len__(self) -> int:
         return len(self.agents)
@@ -144,24 +154,28 @@ class Team(Record):
     def part(self, places: Iterable[int]) -> "Team":
         return Team(agents=tuple(self.agents[index] for index in places), named=self.named)
 
-    def match(self, other: "Team") -> list[int]:
-        """Where each of these agents is in an environment's team. Refuses a different team."""
+    def match(self, other: "Team", names: TeamNames = DATA_AND_ENVIRONMENT) -> list[int]:
+        """Where each of these agents is in `other`. A refusal calls the two teams by `names`."""
+        this, that = names
         if len(other) != len(self):
-            hint = " To pick a team, set 'team' and 'others'." * (len(self) < len(other))
+            can_pick = len(self) < len(other) and that == "environment"
+            hint = " To pick a team, set 'team' and 'others'." * can_pick
             raise InputError(
-                f"The data has {len(self)} agents, but the environment has {len(other)}.{hint}"
+                f"The {this} has {len(self)} agents, but the {that} has {len(other)}.{hint}"
             )
         by_name = set(self.names) == set(other.names)
         if self.named and other.named and not by_name:
             raise InputError(
-                f"The data has agents {self.names}, but the environment has {other.names}."
+                f"The {this} has agents {self.names}, but the {that} has {other.names}."
             )
         order = [other.names.index(n) for n in self.names] if by_name else list(range(len(self)))
         for ours, theirs in zip(self.agents, (other.agents[i] for i in order), strict=True):
             if not _same_observations(ours.observation, theirs.observation, other):
-                raise _mismatch(theirs.name, "observations", ours.observation, theirs.observation)
+                raise _mismatch(
+                    theirs.name, "observations", ours.observation, theirs.observation, names
+                )
             if not _same_actions(ours.action, theirs.action, other):
-                raise _mismatch(theirs.name, "actions", ours.action, theirs.action)
+                raise _mismatch(theirs.name, "actions", ours.action, theirs.action, names)
         return order
 
 
@@ -196,8 +210,9 @@ def _same_actions(ours: ActionSpace, theirs: ActionSpace, team: Team) -> bool:
     return _layout(ours) == _layout(theirs)
 
 
-def _mismatch(name: str, what: str, ours: Space, theirs: Space) -> InputError:
+def _mismatch(name: str, what: str, ours: Space, theirs: Space, names: TeamNames) -> InputError:
     advice = ANT_ADVICE * (ours.width == 111 and theirs.width in (27, 105))
     return InputError(
-        f"The {what} of {name} are {ours} in the data, but {theirs} in the environment.{advice}"
+        f"The {what} of {name} are {ours} in the {names[0]}, but {theirs} in the {names[1]}."
+        + advice
     )

@@ -50,3 +50,8 @@ def natural_order(name: str) -> tuple[list[str | int], str]:
 def listed(items: list[str], most: int = 8) -> str:
     more = f" and {len(items) - most:,} more" if len(items) > most else ""
     return ", ".join(items[:most]) + more
+
+
+def abridged(names: list[str]) -> str:
+    """A list as Python shows it, without the middle of a long one."""
+    return str(names) if len(names) <= 4 else f"[{names[0]!r}, ..., {names[-1]!r}] ({len(names)})"

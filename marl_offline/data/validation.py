@@ -3,7 +3,7 @@
 import numpy as np
 
 from marl_offline.data.building.endings import pile_up_notes
-from marl_offline.data.dataset import Dataset, Ending
+from marl_offline.data.episode_arrays import Ending, EpisodeArrays
 from marl_offline.data.io.limits import MAX_CHOICES, check_agents
 from marl_offline.data.spaces import Array, Box
 from marl_offline.data.team import Team
@@ -14,7 +14,7 @@ BOUND_SLACK = 1e-4  # of the action range: rounding in text logs and float32 cas
 LARGEST_VALUE = 1e18  # its square still fits float32
 
 
-def check(data: Dataset) -> list[str]:
+def check(data: EpisodeArrays) -> list[str]:
     check_values(data)
     data.verify()
     return [
@@ -40,7 +40,7 @@ def check_team(team: Team) -> None:
             )
 
 
-def check_layout(data: Dataset) -> None:
+def check_layout(data: EpisodeArrays) -> None:
     """Refuse arrays whose shapes disagree. This reads no rows."""
     team, lengths = data.team, data.lengths
     check_team(team)
@@ -67,7 +67,7 @@ def check_layout(data: Dataset) -> None:
     _check_annotations(data)
 
 
-def _check_annotations(data: Dataset) -> None:
+def _check_annotations(data: EpisodeArrays) -> None:
     listed = [("sites", data.sites, ()), ("times", data.times, (2,))]
     for name, array, shape in [*listed, *(("fills", own, ()) for own in data.fills.values())]:
         if array is not None and array.shape != (data.episodes, *shape):
@@ -82,7 +82,7 @@ def bound_slack(low: Array, high: Array) -> Array:
     return BOUND_SLACK * np.nan_to_num(high.astype(float) - low, posinf=1)
 
 
-def check_values(data: Dataset) -> None:
+def check_values(data: EpisodeArrays) -> None:
     """Refuse NaN, infinity, overflow and actions outside their space."""
     check_layout(data)
     low, high = data.team.action_bounds()
@@ -107,7 +107,7 @@ def check_values(data: Dataset) -> None:
             )
 
 
-def _first(data: Dataset, name: str, rows: slice, bad: Array) -> str:
+def _first(data: EpisodeArrays, name: str, rows: slice, bad: Array) -> str:
     index = np.unravel_index(bad.argmax(), bad.shape)
     value = getattr(data, name)[rows][index]
     agent = "" if name == "state" else f", agent {data.team.names[index[1]]}"
@@ -119,7 +119,7 @@ def _first(data: Dataset, name: str, rows: slice, bad: Array) -> str:
     return f"{value:g} at {data.locate(rows.start + int(index[0]))}{printable(agent)}"
 
 
-def _illegal_actions(data: Dataset) -> list[str]:
+def _illegal_actions(data: EpisodeArrays) -> list[str]:
     if data.legal is None:
         return []
     count, example = 0, ""

@@ -10,7 +10,7 @@ from marl_offline.data.building.rows import fit_width
 from marl_offline.data.dataset import Dataset
 from marl_offline.data.spaces import Array
 from marl_offline.data.team import Team
-from marl_offline.data.transforms.alignment import Alignment, adopt_spaces, comparing
+from marl_offline.data.transforms.alignment import Alignment, adopt_spaces
 from marl_offline.estimation.joint import projection
 from marl_offline.policy import Policy
 
@@ -29,10 +29,9 @@ class Choices:
 def as_seen_by(policy: Policy, data: Dataset) -> tuple[Dataset, list[int]]:
     """The data in the policy's layout, and the place in the data of each of its agents."""
     if _is_inferred(data.team) and not _is_inferred(policy.team):
-        with comparing("data", "policy"):
-            data = adopt_spaces(data, policy.team)
-    with comparing("policy", "data"):
-        return Alignment(policy.team, 0, joined=False)(data), policy.team.match(data.team)
+        data = adopt_spaces(data, policy.team, owner="policy")
+    places = policy.team.match(data.team, ("policy", "data"))
+    return Alignment(policy.team, 0, joined=False)(data), places
 
 
 def _is_inferred(team: Team) -> bool:

@@ -6,12 +6,11 @@ import torch
 
 from marl_offline.data.batching.sampling import Sampler
 from marl_offline.data.dataset import Dataset
-from marl_offline.data.formats.native import free_path
 from marl_offline.data.io.loading import LoadOptions, load_dataset
-from marl_offline.data.transforms.alignment import adopt_spaces, comparing
+from marl_offline.data.transforms.alignment import adopt_spaces
 from marl_offline.data.transforms.team_data import team_data
 from marl_offline.errors import InputError
-from marl_offline.files import PathLike
+from marl_offline.files import PathLike, free_path
 from marl_offline.online.trained import TrainedRun
 from marl_offline.settings import merge
 from marl_offline.training.learner import Learner
@@ -37,8 +36,7 @@ def recover_rewards(
     given = load_dataset(data, **options)
     given.check()
     given = team_data(given, trained.settings["team"], None)
-    with comparing("data", "run"):
-        given = adopt_spaces(given, alignment.team)
+    given = adopt_spaces(given, alignment.team, owner="run")
     aligned, config = alignment(given), algorithm.Config.parse(trained.learning)
 
     with torch.random.fork_rng([]), torch.no_grad():

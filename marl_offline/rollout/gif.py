@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from marl_offline.data.formats.native import free_path
 from marl_offline.errors import InputError, require
-from marl_offline.files import atomic
+from marl_offline.files import atomic, free_path
 from marl_offline.rollout.behaviours import BehaviourFactory
 from marl_offline.rollout.environments.interface import Environment
 from marl_offline.rollout.episodes import start_seeds, steps

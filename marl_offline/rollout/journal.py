@@ -22,6 +22,7 @@ from marl_offline.data.io.loading import load_dataset
 from marl_offline.data.team import Team
 from marl_offline.data.text import natural_order
 from marl_offline.errors import DataWarning, InputError
+from marl_offline.files import free_path
 from marl_offline.locks import locked
 from marl_offline.rollout.episodes import Rows
 
@@ -108,7 +109,7 @@ class Journal(Log):
                 self._remove_parts()  # `out` holds their episodes
             if unfinished:
                 self.out.rename(self._part_path(0))
-        native.free_path(self.out)
+        free_path(self.out)
         while (path := self._part_path(self.saved)).exists():
             self.parts.append(self._own(path).arrays())
             self.saved += 1

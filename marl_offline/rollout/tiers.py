@@ -10,7 +10,6 @@ from pydantic import ValidationError
 
 from marl_offline.data.dataset import Dataset
 from marl_offline.data.spaces import Record
-from marl_offline.data.transforms.alignment import comparing
 from marl_offline.errors import DataWarning, InputError
 from marl_offline.files import PathLike, expanded, write_text
 from marl_offline.policy import load_policy, read_policy
@@ -66,8 +65,7 @@ class Tier:
         self.run, self.environment = expanded(run), environment
         self.index = _read_index(self.run)
         self.team = read_policy(self.run).team
-        with comparing("run", "environment"):
-            self.team.match(environment.team)
+        self.team.match(environment.team, ("run", "environment"))
         for note in version_warnings(self.index.origin, environment):
             warnings.warn(note, DataWarning, stacklevel=3)
 

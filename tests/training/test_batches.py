@@ -46,7 +46,7 @@ def test_held_out_episodes_change_neither_scaling_nor_weights():
 
 
 def test_training_reads_a_saved_dataset_in_place(tmp_path, monkeypatch):
-    monkeypatch.setattr("marl_offline.data.dataset.CHUNK_VALUES", 1 << 14)
+    monkeypatch.setattr("marl_offline.data.episode_arrays.CHUNK_VALUES", 1 << 14)
     seen, steps = np.ones((8001, 256), np.float32), np.zeros(8000)
     ends = np.arange(8000) == 7999
     data = mo.from_arrays(seen, steps, steps, terminated=ends, action_space={"discrete": 2})

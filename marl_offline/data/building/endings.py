@@ -1,11 +1,14 @@
 """Where episodes end, and telling time-outs from terminal states where a file's flags cannot."""
 
+from typing import TypeVar
+
 import numpy as np
 
-from marl_offline.data.dataset import Dataset, Ending
+from marl_offline.data.episode_arrays import Ending, EpisodeArrays
 from marl_offline.data.spaces import Array
 from marl_offline.errors import InputError
 
+Data = TypeVar("Data", bound=EpisodeArrays)
 ONGOING = -1  # among per-step `ends`, where the others are `Ending` values
 PILE_UP = 0.01  # this share of episodes at the greatest length looks like a limit
 
@@ -42,7 +45,7 @@ def closed_ends(ends: Array, time_limit: int | None = None) -> Array:
     return ends
 
 
-def apply_time_limit(data: Dataset, time_limit: int | None) -> Dataset:
+def apply_time_limit(data: Data, time_limit: int | None) -> Data:
     """Count episodes of `time_limit` steps as time-outs, unless the data tells the two apart."""
     if time_limit is None:
         return data
@@ -70,7 +73,7 @@ def piled_up(lengths: Array, among: Array) -> Array:
     return piled & (lengths.max() > 1) & (piled.sum() >= max(3, PILE_UP * len(lengths)))
 
 
-def pile_up_notes(data: Dataset) -> list[str]:
+def pile_up_notes(data: EpisodeArrays) -> list[str]:
     """Say what was assumed when many of a file's terminal episodes share the greatest length."""
     piled = piled_up(data.lengths, data.endings == Ending.TERMINAL).sum()
     if not piled or Ending.TIMEOUT in data.endings or "format" not in data.origin:

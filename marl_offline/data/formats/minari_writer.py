@@ -11,11 +11,10 @@ from marl_offline.data.dataset import Dataset, Ending
 from marl_offline.data.formats.hdf5_writer import new_hdf5
 from marl_offline.data.formats.minari import HEADER, MAIN_FILE
 from marl_offline.data.formats.minari_spaces import Keys, describe, hdf5_key, keyed_leaves
-from marl_offline.data.formats.native import free_path
 from marl_offline.data.spaces import ActionSpace, Array, Box, Discrete
 from marl_offline.data.values import MASK_KEY
 from marl_offline.errors import InputError
-from marl_offline.files import PathLike, atomic
+from marl_offline.files import PathLike, atomic, free_path
 
 MINARI_VERSION = "0.6.0"  # the first layout that can declare its images uncompressed
 

@@ -8,7 +8,8 @@ import numpy as np
 from marl_offline.data.building.endings import as_flags
 from marl_offline.data.building.inference import stored_actions, uniform_team
 from marl_offline.data.building.rows import build_dataset
-from marl_offline.data.dataset import CHUNK_VALUES, Dataset, Ending
+from marl_offline.data.dataset import Dataset, Ending
+from marl_offline.data.episode_arrays import CHUNK_VALUES
 from marl_offline.data.formats.hdf5 import has_keys, open_hdf5
 from marl_offline.data.io.limits import allocate
 from marl_offline.data.spaces import Array, Discrete

@@ -3,9 +3,8 @@
 from typing import Any, Literal
 
 from marl_offline.data.formats import minari_writer
-from marl_offline.data.formats.native import free_path
 from marl_offline.data.io.loading import LoadOptions, load_dataset
-from marl_offline.files import PathLike
+from marl_offline.files import PathLike, free_path
 from marl_offline.settings import merge
 
 

@@ -1,8 +1,5 @@
 """Lays out episodes as a trained team reads them: its order of agents, its padding, its state."""
 
-import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
@@ -70,9 +67,12 @@ class Alignment:
         return given if self.knows_state(given) else unknown
 
 
-def adopt_spaces(data: Dataset, environment: Team, clip_actions: bool | None = None) -> Dataset:
-    """The data under an environment's names and spaces. Refuses data that does not fit them."""
-    agents = tuple(environment.agents[index] for index in data.team.match(environment))
+def adopt_spaces(
+    data: Dataset, environment: Team, clip_actions: bool | None = None, owner: str = "environment"
+) -> Dataset:
+    """The data under the names and spaces of an environment, or another `owner`, if it fits."""
+    places = data.team.match(environment, ("data", owner))
+    agents = tuple(environment.agents[index] for index in places)
     if data.team.named and not environment.named:
         names = data.team.names
         agents = tuple(a.model_copy(update={"name": n}) for a, n in zip(agents, names, strict=True))
@@ -85,7 +85,7 @@ def adopt_spaces(data: Dataset, environment: Team, clip_actions: bool | None = N
         if any(data.observations[rows, index, width:].any() for rows in data.chunks()):
             raise InputError(
                 f"The observations of {agent.name} have {team.observation_width} values in the "
-                f"data, but {width} in the environment."
+                f"data, but {width} in the {owner}."
             )
     legal = None if data.legal is None else fit_width(data.legal, team.action_slots().shape[1])
     adopted = data.changed(team=team, legal=legal)
@@ -100,18 +100,6 @@ def refit_masks(legal: Array, source: Team, target: Team) -> Array:
     by_part = legal.reshape(*legal.shape[:2], source.action_columns, -1)
     by_part = fit_width(by_part, slots.shape[1] // parts)
     return fit_width(by_part.swapaxes(2, 3), parts).swapaxes(2, 3).reshape(-1, *slots.shape) & slots
-
-
-@contextmanager
-def comparing(ours: str, theirs: str) -> Iterator[None]:
-    """Rename the two sides in a refusal of `Team.match`, which speaks of data and environment."""
-    try:
-        yield
-    except InputError as error:
-        sides = {"data": ours, "environment": theirs}
-        message = str(error) if theirs == "environment" else str(error).split(" To pick a team")[0]
-        message = re.sub("(?<=[Tt]he )(data|environment)", lambda found: sides[found[0]], message)
-        raise InputError(message) from None
 
 
 def _side_by_side(observations: Array) -> Array:

@@ -17,7 +17,7 @@ from typing import Any
 import yaml
 
 import marl_offline as mo
-from marl_offline.experiments.run.local import usable_cores
+from marl_offline.processes import usable_cores
 
 ONE_AFTER_ANOTHER = """
 import sys

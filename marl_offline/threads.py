@@ -5,11 +5,13 @@ from contextlib import contextmanager
 
 import torch
 
+from marl_offline.processes import usable_cores
+
 MAX_DEFAULT_THREADS = 4  # small networks gain nothing from more
 
 
 def default_threads() -> int:
-    return min(torch.get_num_threads(), MAX_DEFAULT_THREADS)
+    return min(torch.get_num_threads(), usable_cores(), MAX_DEFAULT_THREADS)
 
 
 @contextmanager

@@ -99,3 +99,46 @@ def test_a_version_2_checkpoint_resumes(tmp_path):
     run = shutil.copytree(FIXTURES / "run_v2", tmp_path / "run")
     resumed = mo.train(run / "config.yaml", data=FIXTURES / "dataset_v2", steps=6, out=run)
     assert (resumed.result["resumed_from"], resumed.policy.acting) == (3, "break_loops")
+
+
+def write_project(folder, high=1):
+    folder.mkdir(exist_ok=True)
+    rows = "".join(f"{step // 4},{step % 4},0.{step},0.5,1\n" for step in range(12))
+    (folder / "log.csv").write_text("episode,step,observations,actions,rewards\n" + rows)
+    (folder / "map.yaml").write_text(f"action_space: {{low: 0, high: {high}}}")
+    return {"data": folder / "log.csv", "mapping": folder / "map.yaml", "out": folder / "run"}
+
+
+SMALL = {"algo": "bc", "steps": 2, "hidden": [4], "time_limit": 4}
+
+
+def test_a_moved_project_continues_its_run_unless_the_mapping_means_something_else(tmp_path):
+    mo.train(**SMALL, **write_project(tmp_path / "old"))
+    moved = (tmp_path / "old").rename(tmp_path / "new")
+    assert mo.train(**SMALL, **write_project(moved)).result["resumed_from"] == 2
+    with pytest.raises(mo.InputError, match="spaces, names or missing values differ"):
+        mo.train(**SMALL, **write_project(moved, high=8))
+
+
+def as_version_1_without_policy(run):
+    header, tensors = read_tensors(run / "checkpoint.safetensors", "checkpoint", 2)
+    del header["identity"], header["began_in"]
+    write_tensors(run / "checkpoint.safetensors", "checkpoint", 1, header, tensors)
+    (run / "policy.safetensors").unlink()
+
+
+def test_a_version_1_run_without_its_policy_is_judged_by_its_recorded_mapping(tmp_path):
+    def train(high):
+        mapping = {"action_space": {"low": 0, "high": high}}
+        return mo.train(**SMALL, **write_project(tmp_path) | {"mapping": mapping})
+
+    as_version_1_without_policy(train(1).path)
+    with pytest.raises(mo.InputError, match="mapping was"):
+        train(8)
+    assert train(1).policy.team.agents[0].action.high == (1,)
+
+
+def test_a_version_1_run_that_recorded_no_spaces_says_so(tmp_path):
+    as_version_1_without_policy(mo.train(**SMALL, **write_project(tmp_path)).path)
+    with pytest.warns(mo.DataWarning, match="records its spaces nowhere else"):
+        mo.train(**SMALL, **write_project(tmp_path, high=8))

@@ -23,7 +23,7 @@ CONTENT = "the data's hash"  # of its arrays
 MEANING = "the data's meaning"  # a hash that also covers its spaces and names
 CODE = "the algorithm's code"  # a hash of the user's modules
 BUILT_IN = "the built-in code"
-Model = TypeVar("Model", bound=BaseModel)
+Schema = TypeVar("Schema", bound=BaseModel)
 
 
 class PlannedCell(Label):
@@ -112,7 +112,7 @@ def _write(path: Path, content: BaseModel) -> None:
     write_text(path, json.dumps({"version": VERSION} | content.model_dump()))
 
 
-def _read(path: Path, model: type[Model]) -> Model:
+def _read(path: Path, model: type[Schema]) -> Schema:
     try:
         content = json.loads(path.read_bytes())
         if content["version"] == VERSION:

@@ -6,7 +6,7 @@ what it would have done, which is the paper's β_i = 1[i = 1].
 
 from dataclasses import replace
 from functools import partial
-from pkgutil import resolve_name
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -17,11 +17,12 @@ from marl_offline.errors import InputError
 from marl_offline.files import PathLike, expanded
 from marl_offline.online.config import DaggerConfig
 from marl_offline.online.trainer import OnlineTrainer, opened
+from marl_offline.plugins import import_named
 from marl_offline.rollout.behaviours import BehaviourFactory, find_behaviour, policy_behaviour
 from marl_offline.rollout.environments.interface import Behaviour, Frame
 from marl_offline.rollout.environments.opening import Environment
 from marl_offline.rollout.episodes import Rows
-from marl_offline.rollout.journal import joined
+from marl_offline.rollout.stores import joined
 from marl_offline.settings import merge, read_yaml
 from marl_offline.training.config import Config
 from marl_offline.training.runs.folder import RunFolder
@@ -64,9 +65,10 @@ def dagger(config: PathLike | None = None, **overrides: Any) -> Run:
 def _imported(expert: Any) -> Any:
     if not isinstance(expert, str) or ":" not in expert or expanded(expert).exists():
         return expert
+    module, _, name = expert.partition(":")
     try:
-        return resolve_name(expert)
-    except (ImportError, AttributeError, ValueError) as error:
+        return attrgetter(name)(import_named(module))
+    except (AttributeError, InputError) as error:
         raise InputError(f"Cannot load the expert {expert}: {error}") from error
 
 

@@ -27,7 +27,7 @@ from marl_offline.rollout.environments.opening import Environment, open_environm
 from marl_offline.rollout.episodes import Rows, Wave, play
 from marl_offline.rollout.experience import Experience, read_parts
 from marl_offline.rollout.exploring import exploring
-from marl_offline.rollout.journal import dataset_of, joined
+from marl_offline.rollout.stores import dataset_of, joined
 from marl_offline.tensorfile import Tensors
 from marl_offline.training.config import Config
 from marl_offline.training.engines import EngineName
@@ -181,12 +181,11 @@ class OnlineTrainer(Trainer):
             self.loop.record("episode_return", float(new.returns.sum()), new.episodes)
 
     def resume(self, header: dict[str, Any], tensors: Tensors) -> None:
-        assert self.folder
         super().resume(header, tensors)
         self.experience.resume(header["experience"])
         self.buffer.drop()
         self.buffer.dropped = skip = header["dropped"]
-        for rows in read_parts(self.folder.path, self.experience.parts):
+        for rows in self.experience:
             count = len(rows["lengths"])
             if skip < count:
                 part = dataset_of(self.environment.team, [rows], keep_float64=True)

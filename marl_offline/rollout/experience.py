@@ -1,6 +1,7 @@
 """Every episode that an online run has played, in order. Each checkpoint adds one part."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 import torch
@@ -8,7 +9,7 @@ import torch
 from marl_offline.errors import InputError
 from marl_offline.files import PARTIAL
 from marl_offline.rollout.episodes import Rows
-from marl_offline.rollout.journal import joined
+from marl_offline.rollout.stores import EpisodeStore
 from marl_offline.tensorfile import read_tensors, write_tensors
 
 FOLDER = "experience"
@@ -19,12 +20,23 @@ def _part_path(run: Path, index: int) -> Path:
     return run / FOLDER / f"part-{index:05}.safetensors"
 
 
-def read_parts(run: Path, count: int) -> Iterator[Rows]:
-    for index in range(count):
-        if not (path := _part_path(run, index)).is_file():
+@dataclass(frozen=True)
+class TensorParts:
+    run: Path
+
+    def write(self, index: int, rows: Rows) -> None:
+        tensors = {name: torch.from_numpy(array) for name, array in rows.items()}
+        write_tensors(_part_path(self.run, index), "experience", VERSION, {}, tensors)
+
+    def read(self, index: int) -> Rows:
+        if not (path := _part_path(self.run, index)).is_file():
             raise InputError(f"{path} is missing, and holds episodes that the run has played.")
         tensors = read_tensors(path, "experience", VERSION)[1]
-        yield {name: tensor.numpy() for name, tensor in tensors.items()}
+        return {name: tensor.numpy() for name, tensor in tensors.items()}
+
+
+def read_parts(run: Path, count: int) -> Iterator[Rows]:
+    return map(TensorParts(run).read, range(count))
 
 
 def is_at_most_opening(run: Path) -> bool:
@@ -35,25 +47,18 @@ def is_at_most_opening(run: Path) -> bool:
     )
 
 
-class Experience:
+class Experience(EpisodeStore):
     """Counts episodes as they are played, and keeps them if the run has a folder."""
 
     def __init__(self, run: Path | None) -> None:
+        super().__init__(TensorParts(run) if run else None)
         self.run = run
-        self.parts = self.episodes = self.steps = 0
-        self.unsaved: list[Rows] = []
 
     def add(self, rows: Rows) -> None:
-        self.episodes += len(rows["lengths"])
-        self.steps += int(rows["lengths"].sum())
         if self.run:
-            self.unsaved.append(rows)
-
-    def save(self) -> None:
-        if self.run and self.unsaved:
-            tensors = {name: torch.from_numpy(rows) for name, rows in joined(self.unsaved).items()}
-            write_tensors(_part_path(self.run, self.parts), "experience", VERSION, {}, tensors)
-            self.parts, self.unsaved = self.parts + 1, []
+            super().add(rows)
+        else:
+            self.count(rows)
 
     def counts(self) -> list[int]:
         return [self.parts, self.episodes, self.steps]

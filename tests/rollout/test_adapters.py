@@ -131,7 +131,7 @@ def test_bad_observations_name_the_agent(value, message):
         ("spraed", "Did you mean 'spread'"),
         ("gym:Hopper-v5", "kind of environment 'gym'"),
         ("gymnasium:Nothing-v0", "gymnasium:MODULE:ID"),
-        ("pettingzoo:no_such_module", "No module named"),
+        ("pettingzoo:no_such_module", "no module 'no_such_module'"),
         ("pettingzoo:json", "neither parallel_env"),
         ("pettingzoo:", "Cannot load"),
         ("pymarl:toy_tasks.Missing", "has no attribute"),

@@ -67,7 +67,7 @@ def test_workers_change_no_result():
 @pytest.mark.parametrize(("seconds", "groups"), [(1e-5, 1), (1e-2, 2)])
 def test_only_a_slow_environment_gets_processes(seconds, groups, monkeypatch):
     monkeypatch.setattr(copies, "step_seconds", lambda adapter: seconds)
-    monkeypatch.setattr(os, "cpu_count", lambda: 2)
+    monkeypatch.setattr(copies, "usable_cores", lambda: 2)
     monkeypatch.setattr(copies, "Worker", copies.Group)
     with open_environment(COINS, {}) as environment:
         environment.reset([1, 2, 3])

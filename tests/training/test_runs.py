@@ -135,7 +135,7 @@ def test_phases_share_the_steps_and_the_last_always_gets_one():
     [
         ({"seed": 1}, "seed was 0 and is now 1"),
         ({"algo": "iql"}, "algo was 'bc' and is now 'iql'"),
-        ({"steps": 5}, "steps was 10 and cannot fall to 5"),
+        ({"steps": 5}, "steps was 10 and is now 5, but it cannot fall"),
         ({"engine": "replay"}, "engine was 'eager'"),
         ({"data": awkward("discrete")}, "content of the data differs"),
     ],

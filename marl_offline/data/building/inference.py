@@ -10,7 +10,7 @@ from marl_offline.data.io.limits import allocate, check_agents
 from marl_offline.data.spaces import ActionSpace, Array, Box, Discrete, MultiDiscrete
 from marl_offline.data.team import Team
 
-Source = Any  # an array, or anything with `shape` and `dtype` that is sliced like one
+Sliceable = Any  # an array, or anything like one with `shape` and `dtype`
 
 
 def observation_box(shape: Sequence[int], dtype: Any) -> Box:
@@ -18,7 +18,9 @@ def observation_box(shape: Sequence[int], dtype: Any) -> Box:
     return Box(shape=tuple(shape) or (1,), dtype="uint8" if pixels else "float32", inferred=True)
 
 
-def stored_actions(actions: Source, shape: Sequence[int], legal: Source = None) -> ActionSpace:
+def stored_actions(
+    actions: Sliceable, shape: Sequence[int], legal: Sliceable = None
+) -> ActionSpace:
     """The space of actions of one `shape`, by their stored type and never by their values."""
     columns = math.prod(shape)
     if legal is not None and columns == 1 and (actions.dtype.kind != "f" or legal.shape[-1] > 1):
@@ -31,7 +33,7 @@ def stored_actions(actions: Source, shape: Sequence[int], legal: Source = None) 
     return MultiDiscrete(counts=tuple(counts), inferred=True)
 
 
-def uniform_team(observations: Source, action: ActionSpace, agent_axis: int | None) -> Team:
+def uniform_team(observations: Sliceable, action: ActionSpace, agent_axis: int | None) -> Team:
     """Agents that are all alike. Without an agent axis, there is one."""
     count = 1 if agent_axis is None else observations.shape[agent_axis]
     check_agents(count)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from marl_offline.data.building.inference import Source
+from marl_offline.data.building.inference import Sliceable
 from marl_offline.data.spaces import Array, Box, Composite, Space
 from marl_offline.data.team import Team
 
@@ -17,7 +17,7 @@ NOISE = 1e-10  # of a column's size: a smaller spread is only rounding in float6
 OFFSET = 8  # a column this many spreads from zero holds times or the like
 
 
-def stored_dtype(values: Source, present: Source = None) -> str:
+def stored_dtype(values: Sliceable, present: Sliceable = None) -> str:
     """`float32` or `float64` for `[row, ...]` values, of which `present` masks the leading axes."""
     if np.can_cast(values.dtype, np.float32) or not values.shape or not math.prod(values.shape):
         return "float32"
@@ -28,7 +28,7 @@ def stored_dtype(values: Source, present: Source = None) -> str:
         return "float64" if _loses_variation(sample.reshape(len(sample), -1)) else "float32"
 
 
-def _sample(source: Source, shape: tuple[int, ...]) -> Array:
+def _sample(source: Sliceable, shape: tuple[int, ...]) -> Array:
     """Evenly spaced blocks of rows, which a file on disk gives quickly."""
     rows = min(SAMPLE_ROWS, max(SAMPLE_BLOCKS, SAMPLE_VALUES // math.prod(shape[1:])))
     if shape[0] <= rows:

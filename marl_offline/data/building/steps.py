@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from marl_offline.data.building.endings import ONGOING, closed_ends, piled_up
-from marl_offline.data.building.inference import Source
+from marl_offline.data.building.inference import Sliceable
 from marl_offline.data.building.precision import stored_dtype
 from marl_offline.data.building.rows import build_dataset
 from marl_offline.data.building.slipped_flags import slipped_flag_notes
@@ -28,8 +28,8 @@ class StepLog:
 
     team: Team
     ends: Array  # [step] an `Ending`, or ONGOING
-    steps: dict[str, Source]  # [step, ...]; None stands for a missing field
-    successors: dict[str, Source] = field(default_factory=dict)  # [step, ...] after each step
+    steps: dict[str, Sliceable]  # [step, ...]; None stands for a missing field
+    successors: dict[str, Sliceable] = field(default_factory=dict)  # [step, ...] after each step
     finals: dict[str, Array] = field(default_factory=dict)  # or [episode, ...] after the last
     unflagged_limit: int | None = None  # time out by counting steps, where no flag does it
     notes: tuple[str, ...] = ()
@@ -52,7 +52,7 @@ class _Layout:
     def rows(self, steps: Array) -> Array:
         return steps + np.searchsorted(self.last, steps)
 
-    def blocks(self, name: str, source: Source, into: Array) -> Iterator[tuple[Array, Array]]:
+    def blocks(self, name: str, source: Sliceable, into: Array) -> Iterator[tuple[Array, Array]]:
         """The steps and values of each block of `source`, in the shape and type of `into`."""
         if source.shape[:1] != (self.steps,):
             raise InputError(

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from marl_offline.data.building.endings import ends_from_flags
-from marl_offline.data.building.inference import Source, stored_actions, uniform_team
+from marl_offline.data.building.inference import Sliceable, stored_actions, uniform_team
 from marl_offline.data.building.steps import StepLog, assemble
 from marl_offline.data.dataset import Dataset
 from marl_offline.data.formats.hdf5 import has_keys, open_hdf5
@@ -52,7 +52,7 @@ def read(path: Path, time_limit: int | None) -> Dataset:
         return assemble(log, {"format": NAME, "file": path.name})
 
 
-def _marks_goals(terminal: Array, timeout: Array, rewards: Source) -> bool:
+def _marks_goals(terminal: Array, timeout: Array, rewards: Sliceable) -> bool:
     """Whether the task went on after its terminal flags.
 
     A reset restarts the step counter, so that the next time-out comes a whole limit later.

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from marl_offline.data.dataset import Dataset
+from marl_offline.data.robust import FENCE, Bulk
 from marl_offline.data.spaces import Array, images
 
 SAMPLE_VALUES, SAMPLE_STEPS = 1 << 21, 1 << 16
-OUTLIER_SPREADS = 8  # 13 deviations of a normal column
 SENTINEL = re.compile(r"-?9{3,}(\.9+)?|-?3276[78]|65535|-?2147483648|4294967296")
 SENTINEL_GAP = 3  # times the size of any other value
 Column = dict[str, Any]
@@ -85,8 +85,9 @@ def _summaries(data: Dataset, field: _Field) -> Iterator[Column]:
         return
     medians, spreads = np.zeros((2, width))
     for place in field.columns.values():
-        medians[place], spreads[place] = _median_and_spread(sample[:, place])
-    scan = _Scan(medians, np.where(spreads > 0, OUTLIER_SPREADS * spreads, np.inf))
+        own = sample[:, place]
+        medians[place], spreads[place] = np.median(own), Bulk.of(own.reshape(-1, 1)).reach
+    scan = _Scan(medians, np.where(spreads > 0, FENCE * spreads, np.inf))
     for rows in data.chunks():
         logged = data.present[rows] if field.name == "observations" else data.acted(rows)
         steps, places = np.nonzero(logged[:, field.agents])
@@ -134,17 +135,6 @@ class _Scan:
             if distances.max() > abs(self.worst[column] - self.medians[column]):
                 self.worst[column] = values[distances.argmax(), column]
                 self.places[column] = places[distances.argmax()]
-
-
-def _median_and_spread(values: Array) -> tuple[float, float]:
-    """The spread is the distance from the median that holds 90% of the other distinct values.
-
-    So a flag or a sparse reward has no outliers, and a sentinel is one however often it occurs.
-    """
-    median = float(np.median(values))
-    distances = np.unique(np.abs(np.unique(values).astype(float) - median))
-    distances = distances[distances > 0]
-    return median, float(np.quantile(distances, 0.9, method="lower")) if len(distances) else 0.0
 
 
 def _sentinels(sample: Array, low: float, high: float) -> list[float]:

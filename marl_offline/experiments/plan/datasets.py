@@ -13,7 +13,7 @@ from marl_offline.rollout.collection import collect
 RECIPE = {"behaviour", "episodes", "seed", "env", "env_args"}
 
 
-class Source:
+class SweepDataset:
     def __init__(self, spec: DatasetSpec, store: Path) -> None:
         self.spec = spec
         self.recipe = (

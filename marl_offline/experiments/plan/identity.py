@@ -1,20 +1,20 @@
 """A cell's identity: all that decides its result. A cell that was begun must keep it."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from marl_offline.data.dataset import Dataset
-from marl_offline.errors import InputError
 from marl_offline.experiments.folder import BUILT_IN, CODE, CONTENT, MEANING, CellFolder
 from marl_offline.policy import FILE_NAME
+from marl_offline.resuming import Change, changes, refuse_changes
 from marl_offline.training.config import Config
-from marl_offline.training.runs.folder import AS_VERSION_1, FREE_SETTINGS, RunFolder
-from marl_offline.training.runs.inputs import Inputs
+from marl_offline.training.runs.folder import AS_VERSION_1, RunFolder, free_settings
+from marl_offline.training.runs.inputs import OTHER_MEANING, Inputs
 
 Values = dict[str, Any]
-FREE = {*FREE_SETTINGS, "estimate"}
 EXPLAINED = {
     CODE: "the algorithm's code was edited",
-    MEANING: "the data's spaces, names or missing values differ",
+    MEANING: OTHER_MEANING,
 }
 
 
@@ -33,14 +33,8 @@ def continued_identity(now: Values, chosen: Values, folder: CellFolder) -> Value
         identity[BUILT_IN] = begun[BUILT_IN]
     if identity.get(CONTENT) != begun.get(CONTENT):  # which changes this hash too
         identity.pop(MEANING, None)
-    differences = [
-        EXPLAINED.get(key) or _changed(key, begun.get(key), value)
-        for key, value in identity.items()
-        if (key, value) not in begun.items()
-        and (key not in FREE or (key == "steps" and value < begun[key]))
-    ]
-    if differences:
-        raise _refusal(differences, folder)
+    found = changes(begun, identity, {*free_settings(begun), "estimate"})
+    _refuse((EXPLAINED.get(change.key, change) for change in found), folder)
     return identity
 
 
@@ -54,10 +48,8 @@ def first_release_entries(config: Config, data: Dataset, folder: CellFolder) -> 
         return {}
     header = checkpoint[0]
     now = config.values() | config.inherited(header)
-    differences = [_changed(k, was, now[k]) for k, was in AS_VERSION_1.items() if now[k] != was]
-    differences += filter(None, [Inputs(data).change_since(header, run)])
-    if differences:
-        raise _refusal(differences, folder)
+    older = changes(AS_VERSION_1, {key: now[key] for key in AS_VERSION_1})
+    _refuse([*older, Inputs(data).change_since(header, run)], folder)
     return config.inherited(header) | {CONTENT: record.identity.get(CONTENT)}
 
 
@@ -68,15 +60,9 @@ def is_false_start(now: Values, folder: CellFolder) -> bool:
     return edited and folder.run.exists() and not (folder.run / FILE_NAME).exists()
 
 
-def _changed(key: str, was: Any, now: Any) -> str:
-    return f"{key} was {was!r} and is now {now!r}"
-
-
-def _refusal(differences: list[str], folder: CellFolder) -> InputError:
-    return InputError(
-        f"It was begun with other settings: {'; '.join(differences[:5])}. Restore them, "
-        f"choose another 'out', or delete {folder.path} to run this cell again."
-    )
+def _refuse(differences: Iterable[Change | str | None], folder: CellFolder) -> None:
+    advice = f"Restore them, choose another 'out', or delete {folder.path} to run this cell again."
+    refuse_changes("It was begun", differences, advice)
 
 
 def _known(now: Values, begun: Values, chosen: Values) -> Values:

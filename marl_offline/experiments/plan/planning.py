@@ -32,7 +32,7 @@ from marl_offline.experiments.folder import (
 from marl_offline.experiments.names import canonical
 from marl_offline.experiments.plan.cells import Cell, expand
 from marl_offline.experiments.plan.code import built_in_code, own_code
-from marl_offline.experiments.plan.datasets import Source
+from marl_offline.experiments.plan.datasets import SweepDataset
 from marl_offline.experiments.plan.identity import (
     continued_identity,
     first_release_entries,
@@ -66,7 +66,7 @@ class Planner:
     def __init__(self, spec: SweepSpec, folder: SweepFolder) -> None:
         self.title, self.estimate, self.folder = spec.title, spec.estimate, folder
         self.cells, datasets = expand(spec)
-        self.sources = {name: Source(one, folder.datasets) for name, one in datasets.items()}
+        self.sources = {name: SweepDataset(one, folder.datasets) for name, one in datasets.items()}
         self.configs = [_config(cell) for cell in self.cells]
         self.code: dict[type, dict[str, Any]] = {}
 
@@ -196,7 +196,7 @@ def _task_key(cell: Cell, config: Config) -> str:
 
 
 def _task(
-    source: Source, run: RunConfig, env: str | None, cells: list[tuple[CellFolder, Config]]
+    source: SweepDataset, run: RunConfig, env: str | None, cells: list[tuple[CellFolder, Config]]
 ) -> _Task:
     identity = {f"the dataset's {key}": value for key, value in source.recipe.items()}
     if source.missing:  # a sample shows the spaces, but is too small to select episodes from

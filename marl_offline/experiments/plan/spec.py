@@ -72,10 +72,10 @@ class DatasetSpec(Settings):
         return self
 
     def play_options(self) -> dict[str, Any]:
-        """The settings that `collect` takes. Everyone is logged unless both sides are given."""
+        """The settings that `collect` takes. Without both `team` and `others`, all are logged."""
         options = {k: self.settings[k] for k in PLAY if self.settings.get(k) is not None}
-        sides = {"team", "others"}
-        return {k: v for k, v in options.items() if k not in sides or sides <= options.keys()}
+        pair = {"team", "others"}
+        return {k: v for k, v in options.items() if k not in pair or pair <= options.keys()}
 
 
 class Axes(Settings):

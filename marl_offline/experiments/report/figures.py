@@ -18,7 +18,7 @@ from marl_offline.data.text import printable
 from marl_offline.experiments.names import file_name, method_name, shown
 from marl_offline.experiments.report import statistics
 from marl_offline.experiments.report.results import Results
-from marl_offline.experiments.report.tables import DATA_ROW, Row
+from marl_offline.experiments.report.tables import DATA_ROW, TableRow
 
 STYLE: Any = {
     "text.parse_math": False,
@@ -48,7 +48,7 @@ class Drawing:
 
 
 def draw(
-    results: Results, aggregates: list[Row]
+    results: Results, aggregates: list[TableRow]
 ) -> tuple[list[tuple[str, str, bytes]], dict[str, bytes]]:
     """Each figure's title, caption and PNG, and the PNG and PDF files by name."""
     pictures, files = [], {}
@@ -64,7 +64,7 @@ def draw(
     return pictures, files
 
 
-def drawings(results: Results, aggregates: list[Row]) -> Iterator[Drawing]:
+def drawings(results: Results, aggregates: list[TableRow]) -> Iterator[Drawing]:
     if aggregates:
         yield _aggregates(results, aggregates)
         yield _profiles(results)
@@ -120,7 +120,7 @@ def _panels(
     return figure, panels, lines
 
 
-def _aggregates(results: Results, rows: list[Row]) -> Drawing:
+def _aggregates(results: Results, rows: list[TableRow]) -> Drawing:
     omitted = _omitted(len(rows), MAX_SERIES, "methods")
     rows, unit = rows[:MAX_SERIES], results.unit(results.pooled[0])
     titles = {"iqm": f"interquartile mean of the {unit}"}

@@ -7,7 +7,7 @@ import unicodedata
 
 from marl_offline.data.text import printable
 from marl_offline.experiments.report.results import Outcome
-from marl_offline.experiments.report.tables import Row, Table
+from marl_offline.experiments.report.tables import Table, TableRow
 
 
 def _greek_name(letter: str) -> str:
@@ -58,7 +58,7 @@ def markdown(title: str, tables: list[Table], notes: list[str], failed: list[Out
     return "\n".join(lines)
 
 
-def as_csv(rows: list[Row]) -> str:
+def as_csv(rows: list[TableRow]) -> str:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
 
     def inert(value: object) -> object:

@@ -4,10 +4,10 @@ import numpy as np
 
 from marl_offline.experiments.report import statistics
 from marl_offline.experiments.report.results import Results
-from marl_offline.experiments.report.tables import Row, Table, plus_minus
+from marl_offline.experiments.report.tables import Table, TableRow, plus_minus
 
 
-def ranking_rows(results: Results) -> list[Row]:
+def ranking_rows(results: Results) -> list[TableRow]:
     """Dataset by dataset, the best method first."""
     rows = []
     for dataset in results.datasets:
@@ -17,7 +17,7 @@ def ranking_rows(results: Results) -> list[Row]:
     return rows
 
 
-def _row(results: Results, method: str, dataset: str) -> Row | None:
+def _row(results: Results, method: str, dataset: str) -> TableRow | None:
     group = [outcome for outcome in results.group(method, dataset) if outcome.estimate]
     if not group:
         return None
@@ -34,7 +34,7 @@ def _row(results: Results, method: str, dataset: str) -> Row | None:
     }
 
 
-def ranking_table(ranking: list[Row], digits: int) -> Table:
+def ranking_table(ranking: list[TableRow], digits: int) -> Table:
     titles = ["Method", "Dataset", "Rank", "Estimated return", "n", "Not covered"]
     rows = [[*titles, "Logged return", "Estimator"]]
     for row in ranking:

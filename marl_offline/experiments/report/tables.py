@@ -14,7 +14,7 @@ from marl_offline.experiments.report.results import Results
 from marl_offline.experiments.report.statistics import MIN_SEEDS, Estimate
 from marl_offline.training.runs.values import VALUES
 
-Row = dict[str, Any]
+TableRow = dict[str, Any]
 DATA_ROW = "The data itself"
 
 
@@ -26,7 +26,7 @@ class Table:
     rows: list[list[str]]  # the first is the header
 
 
-def run_rows(results: Results) -> list[Row]:
+def run_rows(results: Results) -> list[TableRow]:
     rows = []
     for outcome in results.outcomes:
         cell, value = outcome.cell, outcome.evaluation.get("mean_return")
@@ -48,7 +48,7 @@ def run_rows(results: Results) -> list[Row]:
     return rows
 
 
-def summary_rows(results: Results, baseline: str) -> list[Row]:
+def summary_rows(results: Results, baseline: str) -> list[TableRow]:
     rows = []
     for (method, name), group in results.groups.items():
         dataset, returns = results.datasets[name], results.returns(method, name)
@@ -77,7 +77,7 @@ def summary_rows(results: Results, baseline: str) -> list[Row]:
     return rows
 
 
-def aggregate_rows(results: Results, baseline: str) -> list[Row]:
+def aggregate_rows(results: Results, baseline: str) -> list[TableRow]:
     rows, scores = [], results.comparable()
     for method, runs in scores.items():
         rivalled = baseline in scores and method != baseline
@@ -92,13 +92,13 @@ def aggregate_rows(results: Results, baseline: str) -> list[Row]:
     return rows
 
 
-def _columns(name: str, estimate: Estimate | None) -> Row:
+def _columns(name: str, estimate: Estimate | None) -> TableRow:
     low, high = map(float, estimate.interval) if estimate and estimate.interval else (None, None)
     value = float(estimate.value) if estimate else None
     return {name: value, f"{name}_low": low, f"{name}_high": high}
 
 
-def tables(results: Results, aggregates: list[Row], digits: int) -> list[Table]:
+def tables(results: Results, aggregates: list[TableRow], digits: int) -> list[Table]:
     n = results.common_seeds
     seeds = f"training seeds (n={n})" if n else "the n training seeds with a result"
     final = f"The final policy's {{}}: mean ± standard deviation over {seeds}."
@@ -182,8 +182,8 @@ def _grid(
     ]
 
 
-def _aggregate_table(results: Results, aggregates: list[Row], digits: int) -> Table:
-    def entry(row: Row, name: str, places: int) -> str:
+def _aggregate_table(results: Results, aggregates: list[TableRow], digits: int) -> Table:
+    def entry(row: TableRow, name: str, places: int) -> str:
         if row[name] is None:
             return "-"
         low, high = row[f"{name}_low"], row[f"{name}_high"]

@@ -1,7 +1,6 @@
 """Runs cells on this machine's cores or GPUs."""
 
 import os
-import sys
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from queue import SimpleQueue
 
@@ -10,11 +9,7 @@ import torch
 from marl_offline.errors import InputError
 from marl_offline.experiments.folder import Record
 from marl_offline.experiments.run.worker import Job, Outcomes, Worker
-
-
-def usable_cores() -> int:
-    """On Linux, those that `taskset` or Slurm allow."""
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+from marl_offline.processes import usable_cores
 
 
 def visible_gpus() -> list[str]:

@@ -7,8 +7,6 @@ never outlives its owner, however that dies.
 import json
 import os
 import signal
-import subprocess
-import sys
 import threading
 import traceback
 import warnings
@@ -19,14 +17,13 @@ from functools import cache
 from importlib import import_module
 from pathlib import Path
 from queue import SimpleQueue
-from typing import Any, TextIO
+from typing import Any
 
 from filelock import FileLock
 
 from marl_offline.errors import InputError, TrainingError
 from marl_offline.experiments.folder import CODE, MEANING, CellFolder, Record
-
-THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+from marl_offline.processes import Channel, Child, parent_channel
 
 
 @dataclass(frozen=True)
@@ -51,17 +48,15 @@ class Worker:
     """Owns a training process, and starts another when a cell has failed in it."""
 
     def __init__(self, variables: dict[str, str]) -> None:
-        modules = {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
-        self.variables = os.environ | dict.fromkeys(THREAD_VARIABLES, "1") | modules | variables
-        self.process: subprocess.Popen[bytes] | None = None
+        self.variables = variables
+        self.child: Child | None = None
         self.closed, self.guard, self.sweep = False, threading.Lock(), ""
 
     def run(self, job: Job) -> Record:
         if job.sweep != self.sweep:  # on Dask the process may hold code from before an edit
             self._stop()
             self.sweep = job.sweep
-        process = self._process()
-        assert process.stdin and process.stdout
+        child = self._child()
         job.folder.write(Record(identity=job.identity))
         request: dict[str, Any] = {
             "folder": str(job.folder.path),
@@ -69,11 +64,11 @@ class Worker:
             "cwd": job.directory,
             "identity": job.identity,
         }
-        with suppress(BrokenPipeError):
-            process.stdin.write(json.dumps(request).encode() + b"\n")
-            process.stdin.flush()
-        line = process.stdout.readline()
-        reply = json.loads(line) if line.endswith(b"\n") else {"error": _death(process.wait())}
+        child.send(request)
+        try:
+            reply = child.receive()
+        except EOFError:
+            reply = {"error": f"The process {child.cause_of_death()}"}
         if "result" not in reply:
             self._stop()  # a failure may have left it with a broken GPU context
             return Record(identity=job.identity) if self.closed else job.fail(reply["error"])
@@ -86,33 +81,20 @@ class Worker:
         self.closed = True
         self._stop()
 
-    def _process(self) -> subprocess.Popen[bytes]:
-        if (last := self.process) and last.poll() is not None:
+    def _child(self) -> Child:
+        if (last := self.child) and last.process.poll() is not None:
             self._stop()
         with self.guard:
             if self.closed:
                 raise TrainingError("The sweep was stopped.")
-            self.process = self.process or subprocess.Popen(
-                [sys.executable, "-P", "-u", "-X", "faulthandler", "-m", __name__],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                env=self.variables,
-            )
-            return self.process
+            self.child = self.child or Child(__name__, self.variables)
+            return self.child
 
     def _stop(self) -> None:
         with self.guard:
-            if self.process:
-                with suppress(BrokenPipeError), self.process:
-                    self.process.kill()
-            self.process = None
-
-
-def _death(code: int) -> str:
-    if code >= 0:
-        return f"The process ended with exit code {code}."
-    cause = " It may have run out of memory." if -code == signal.SIGKILL else ""
-    return f"The process was ended by signal {-code} ({signal.strsignal(-code)}).{cause}"
+            if self.child:
+                self.child.stop()
+            self.child = None
 
 
 def _train(
@@ -176,32 +158,20 @@ def _estimated(
     return {"estimate": {key: value for key, value in row.items() if key not in ("run", "rank")}}
 
 
-def _private_input() -> TextIO:
-    """Move the pipe off standard input, where a cell's code could consume or wait for it.
-
-    On Windows, loading NumPy or SciPy hangs while another thread reads a piped standard input.
-    """
-    pipe = os.fdopen(os.dup(0))
-    with Path(os.devnull).open() as nothing:
-        os.dup2(nothing.fileno(), 0)
-    return pipe
-
-
-def _listen(pipe: TextIO, requests: SimpleQueue[str]) -> None:
-    for line in pipe:
-        requests.put(line)
+def _listen(parent: Channel, requests: SimpleQueue[dict[str, Any]]) -> None:
+    with suppress(EOFError):
+        while True:
+            requests.put(parent.receive())
     os._exit(0)
 
 
 def _serve() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the owner's to handle
-    replies = os.fdopen(os.dup(1), "w")
-    requests: SimpleQueue[str] = SimpleQueue()
-    pipe = _private_input()
+    parent, requests = parent_channel(), SimpleQueue[dict[str, Any]]()
     import_module("scipy.stats")  # loads the libraries that hang, before anything reads the pipe
-    threading.Thread(target=_listen, args=[pipe, requests], daemon=True).start()
+    threading.Thread(target=_listen, args=[parent, requests], daemon=True).start()
     while True:
-        request = json.loads(requests.get())
+        request = requests.get()
         folder = CellFolder(Path(request["folder"]))
         with folder.log.open("ab") as log:
             os.dup2(log.fileno(), 1)
@@ -210,7 +180,7 @@ def _serve() -> None:
             os.chdir(request["cwd"])
         print(f"Training with {json.dumps(request['settings'])}")
         reply = _train(folder, request["settings"], request["identity"])
-        print(json.dumps(reply), file=replies, flush=True)
+        parent.send(reply)
 
 
 if __name__ == "__main__":

@@ -3,7 +3,6 @@
 Each copy plays the same episodes wherever it lives, so the number of workers changes no result.
 """
 
-import os
 import time
 from collections.abc import Sequence
 from typing import Any
@@ -11,9 +10,16 @@ from typing import Any
 import numpy as np
 
 from marl_offline.data.spaces import Array
+from marl_offline.processes import usable_cores
 from marl_offline.rollout.behaviours import random_behaviour
 from marl_offline.rollout.environments.adapters.base import Adapter
-from marl_offline.rollout.environments.group import Copy, Group, Maker, Row, callers_generators_kept
+from marl_offline.rollout.environments.group import (
+    Copy,
+    Group,
+    Maker,
+    Timestep,
+    callers_generators_kept,
+)
 from marl_offline.rollout.environments.interface import Environment, Frame, require_one_size
 from marl_offline.rollout.environments.workers import Worker
 
@@ -36,7 +42,7 @@ class Copies(Environment):
     def reset(self, seeds: Sequence[int], with_state: bool = False) -> Frame:
         if self.make and not self.groups:
             self._start(self.make, len(seeds))
-        self.rows: dict[int, Row] = {}
+        self.timesteps: dict[int, Timestep] = {}
         return self._call("reset", dict(enumerate(seeds)), with_state)
 
     def step(self, actions: Array, running: Array) -> Frame:
@@ -55,7 +61,7 @@ class Copies(Environment):
     def _start(self, make: Maker, copies: int) -> None:
         workers = self.workers or 1
         if self.workers is None and copies > 1 and step_seconds(self.first) > SLOW_SECONDS:
-            workers = min(os.cpu_count() or 1, MAX_DEFAULT_WORKERS)
+            workers = min(usable_cores(), MAX_DEFAULT_WORKERS)
         workers = min(workers, copies)
         self.groups += [Group(make)] if workers == 1 else (Worker(make) for _ in range(workers))
         self.first.close()
@@ -65,12 +71,12 @@ class Copies(Environment):
             own = {i: value for i, value in by_copy.items() if i % len(self.groups) == place}
             group.send(method, own, *arguments)
         for group in self.groups:
-            self.rows |= group.receive()
-        return _frame([self.rows[index] for index in range(len(self.rows))])
+            self.timesteps |= group.receive()
+        return _frame([self.timesteps[index] for index in range(len(self.timesteps))])
 
 
-def _frame(rows: list[Row]) -> Frame:
-    *columns, states = zip(*rows, strict=True)
+def _frame(timesteps: list[Timestep]) -> Frame:
+    *columns, states = zip(*timesteps, strict=True)
     require_one_size(states)
     return Frame(*map(np.array, columns), *([] if states[0] is None else [np.array(states)]))
 
@@ -83,7 +89,7 @@ def step_seconds(adapter: Adapter) -> float:
         frame = _frame([copy.reset(0, with_state=False)])
         while len(seconds) < TIMED_STEPS and not frame.ended[0]:
             actions, started = act(frame, ~frame.ended, rng)[0], time.perf_counter()
-            row = copy.step(actions)
+            timestep = copy.step(actions)
             seconds.append(time.perf_counter() - started)
-            frame = _frame([row])
+            frame = _frame([timestep])
     return min(seconds)

@@ -1,4 +1,4 @@
-"""One team's side of an environment, in which the other agents follow a fixed policy."""
+"""An environment as one team sees it, in which the other agents follow a fixed policy."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -12,7 +12,7 @@ from marl_offline.rollout.behaviours import find_behaviour
 from marl_offline.rollout.environments.interface import Behaviour, Environment, Frame
 
 
-class Side(Environment):
+class FixedOpponents(Environment):
     """A step lasts until one of the team is to move again, and earns the rewards on the way."""
 
     frame: Frame  # the latest, of everyone
@@ -26,8 +26,8 @@ class Side(Environment):
     def play_against(self, others: str) -> dict[str, str]:
         """Fix the behaviour of the other agents, and return how a dataset records it."""
         rest = [index for index in range(len(self.everyone)) if index not in self.places]
-        self.rest = Side(self.whole, rest)
-        self.begin_others, record = find_behaviour(others, self.rest)
+        self.opponents = FixedOpponents(self.whole, rest)
+        self.begin_opponents, record = find_behaviour(others, self.opponents)
         return {key.replace("behaviour", "others"): value for key, value in record.items()}
 
     def behaviour(self, name: str) -> Behaviour:
@@ -36,7 +36,10 @@ class Side(Environment):
 
     def reset(self, seeds: Sequence[int], with_state: bool = False) -> Frame:
         self.frame = self.whole.reset(seeds, with_state)
-        self.others, self.rng = self.begin_others(), np.random.default_rng([*seeds, len(self.team)])
+        self.opponents_act, self.rng = (
+            self.begin_opponents(),
+            np.random.default_rng([*seeds, len(self.team)]),
+        )
         self.rewards = np.zeros((len(seeds), len(self.team)))
         self.over = np.zeros(len(seeds), bool)
         # What happens before the team's first move is reported with its first step.
@@ -60,12 +63,12 @@ class Side(Environment):
         return self.frame.of_agents(self.places, self.everyone, self.team)
 
     def _advance(self, actions: Array, moving: Array) -> None:
-        self.rest.frame = self.frame
-        theirs = self.others(self.rest._view(), moving, self.rng)
+        self.opponents.frame = self.frame
+        theirs = self.opponents_act(self.opponents._view(), moving, self.rng)
         shape = (len(moving), len(self.everyone), self.everyone.action_columns)
         joint = np.zeros(shape, np.result_type(actions, theirs))
         joint[:, self.places, : actions.shape[2]] = actions
-        joint[:, self.rest.places, : theirs.shape[2]] = theirs
+        joint[:, self.opponents.places, : theirs.shape[2]] = theirs
         frame = self.frame = self.whole.step(joint, moving)
         self.rewards += np.where(moving[:, None], frame.rewards[:, self.places], 0)
         self.over = self.over | moving & (frame.ended | frame.terminals[:, self.places].all(1))

@@ -13,7 +13,7 @@ from marl_offline.data.values import pack_masks, pack_observations, unpack_actio
 from marl_offline.errors import InputError
 from marl_offline.rollout.environments.adapters.base import Adapter, Moment
 
-Row = tuple[Any, ...]  # one copy's part of each field of a `Frame`
+Timestep = tuple[Any, ...]  # one copy's part of each field of a `Frame`
 Maker = Callable[[int], Adapter]  # makes a copy, given the seed of its first episode
 SPARE_GENERATOR = np.random.MT19937(0)
 
@@ -36,21 +36,21 @@ class Copy:
     def __init__(self, adapter: Adapter) -> None:
         self.adapter, self.team = adapter, adapter.team
 
-    def reset(self, seed: int, with_state: bool) -> Row:
+    def reset(self, seed: int, with_state: bool) -> Timestep:
         self.with_state, self.terminals = with_state, np.zeros(len(self.team), bool)
         self.numpy = np.random.MT19937([seed, 1])
         set_bit_generator(self.numpy)
         random.seed(seed)
-        return self._row(self.adapter.reset(seed))
+        return self._timestep(self.adapter.reset(seed))
 
-    def step(self, actions: Array) -> Row:
+    def step(self, actions: Array) -> Timestep:
         set_bit_generator(self.numpy)
         random.setstate(self.python)
         moves = zip(self.team.agents, actions, self.present, strict=True)
         joint = {agent.name: unpack_action(agent, action) for agent, action, here in moves if here}
-        return self._row(self.adapter.step(joint))
+        return self._timestep(self.adapter.step(joint))
 
-    def _row(self, moment: Moment) -> Row:
+    def _timestep(self, moment: Moment) -> Timestep:
         team = self.team
         observations, present = pack_observations(team, moment.observations)
         gone = np.array([name in moment.terminated for name in team.names])
@@ -91,7 +91,7 @@ class Group:
     def receive(self) -> Any:
         return self.answer
 
-    def reset(self, seeds: dict[int, int], with_state: bool) -> dict[int, Row]:
+    def reset(self, seeds: dict[int, int], with_state: bool) -> dict[int, Timestep]:
         for index in sorted(seeds.keys() - self.copies.keys()):
             set_bit_generator(np.random.MT19937(seeds[index]))
             random.seed(seeds[index] + 1)
@@ -101,7 +101,7 @@ class Group:
             self.copies[index] = Copy(adapter)
         return {index: self.copies[index].reset(seed, with_state) for index, seed in seeds.items()}
 
-    def step(self, actions: dict[int, Array]) -> dict[int, Row]:
+    def step(self, actions: dict[int, Array]) -> dict[int, Timestep]:
         return {index: self.copies[index].step(own) for index, own in actions.items()}
 
     def render(self) -> Any:

@@ -2,14 +2,12 @@
 
 from collections.abc import Callable
 from functools import cache, partial
-from importlib import import_module
 from importlib.metadata import entry_points, packages_distributions, version
-from importlib.util import find_spec
-from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from marl_offline.errors import InputError, require, unknown
+from marl_offline.plugins import import_named
 
 GROUP = "marl_offline.envs"
 EXTRAS = {"mpe2": "mpe", "lbforaging": "foraging", "gymnasium_robotics": "mujoco"}
@@ -37,9 +35,7 @@ def find_factory(name: str) -> Factory:
 def _module(name: str) -> ModuleType:
     if (package := name.partition(".")[0]) in EXTRAS:
         require(package, EXTRAS[package])
-    if (Path(f"{package}.py").is_file() or Path(package).is_dir()) and not find_spec(package):
-        raise ImportError(f"{package} is in the current folder, so set PYTHONPATH=. to import it.")
-    return import_module(name)
+    return import_named(name)
 
 
 def _pettingzoo(target: str) -> Factory:

@@ -12,7 +12,7 @@ from marl_offline.rollout.environments.adapters import adapt
 from marl_offline.rollout.environments.adapters.base import Adapter
 from marl_offline.rollout.environments.adapters.pymarl import PyMarl, make_seeded, takes_seed
 from marl_offline.rollout.environments.copies import Copies
-from marl_offline.rollout.environments.fixed_opponents import Side
+from marl_offline.rollout.environments.fixed_opponents import FixedOpponents
 from marl_offline.rollout.environments.group import callers_generators_kept
 from marl_offline.rollout.environments.interface import Environment
 from marl_offline.rollout.environments.names import (
@@ -55,9 +55,9 @@ def open_environment(
     environment.origin = origin | ({"env_version": package_version(name, first)} if name else {})
     with ExitStack() as on_failure:
         on_failure.enter_context(environment)
-        side = _side(environment, options)
+        own = _for_team(environment, options)
         on_failure.pop_all()
-    return side
+    return own
 
 
 def _make(name: str, factory: Factory, arguments: Mapping[str, Any]) -> Any:
@@ -104,7 +104,7 @@ def _make_copy(factory: Factory, arguments: Mapping[str, Any], seeded: bool, see
     return adapt(_instance(factory, arguments, seed if seeded else None))
 
 
-def _side(whole: Environment, options: EnvOptions) -> Environment:
+def _for_team(whole: Environment, options: EnvOptions) -> Environment:
     places = whole.team.places(options.team or whole.team.names)
     rest = [name for index, name in enumerate(whole.team.names) if index not in places]
     if not rest:
@@ -113,9 +113,9 @@ def _side(whole: Environment, options: EnvOptions) -> Environment:
         return whole
     if not options.others:
         raise InputError(f"Say how {', '.join(rest)} should act, with others=random or others=RUN.")
-    side = Side(whole, places)
-    side.origin = whole.origin | {"team": side.team.names} | side.play_against(options.others)
-    return side
+    own = FixedOpponents(whole, places)
+    own.origin = whole.origin | {"team": own.team.names} | own.play_against(options.others)
+    return own
 
 
 def version_warnings(origin: Mapping[str, Any], environment: Environment) -> list[str]:

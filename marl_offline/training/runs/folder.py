@@ -14,6 +14,7 @@ from marl_offline.errors import InputError
 from marl_offline.files import PARTIAL, write_text
 from marl_offline.locks import locked
 from marl_offline.policy import FILE_NAME, Policy, read_policy
+from marl_offline.resuming import changes, refuse_changes
 from marl_offline.rollout import experience
 from marl_offline.tensorfile import Tensors, read_tensors, write_tensors
 
@@ -21,13 +22,18 @@ CHECKPOINT_VERSION = 2
 CHECKPOINT = "checkpoint.safetensors"
 LOCK = ".run.lock"
 PACKAGES = ("marl-offline", "torch", "numpy", "pettingzoo", "gymnasium")
-# These may differ when a run is continued: `data` is compared by content, `steps` may grow.
-FREE_SETTINGS = {"data", "steps", "checkpoint_every", "log_every"}
+# These may differ when a run is continued. Its inputs are compared by content, wherever they lie.
+FREE_SETTINGS = {"data", "expert", "checkpoint_every", "log_every"}
 FREE_SETTINGS |= {"eval_every", "eval_episodes", "env_workers", "log_values"}
 KEPT_SETTINGS = {"device": "auto", "engine": "auto", "threads": None}
 AS_VERSION_1 = {"robust": False, "acting": "greedy", "layer_norm": False}
 # These had other defaults in format 1. A run that began then keeps its own, unless they are given.
 NEWER_DEFAULTS = {*AS_VERSION_1, "target_rate", "max_gradient_norm", "trace"}
+
+
+def free_settings(begun: dict[str, Any]) -> set[str]:
+    """A mapping file may move too, since the data's identity covers what it said."""
+    return FREE_SETTINGS | ({"mapping"} if isinstance(begun.get("mapping"), str) else set())
 
 
 class RunFolder:
@@ -90,18 +96,10 @@ class RunFolder:
     ) -> dict[str, Any]:
         """The settings to go on with. Refuses any that would make this another run."""
         settings = asked | {k: begun[k] for k, auto in KEPT_SETTINGS.items() if asked[k] == auto}
-        differences = [
-            f"{key} was {begun.get(key)!r} and is now {value!r}"
-            for key, value in settings.items()
-            if key not in FREE_SETTINGS and begun.get(key) != value
-        ]
-        if changed_inputs:
-            differences.append(changed_inputs)
-        if settings["steps"] < begun["steps"]:
-            differences.append(f"steps was {begun['steps']} and cannot fall to {settings['steps']}")
-        if differences:
-            raise InputError(
-                f"{self.path} holds a run with other settings: {'; '.join(differences[:5])}. "
-                "Repeat its settings to continue it, or choose another folder."
-            )
+        free = free_settings(begun)
+        refuse_changes(
+            f"{self.path} holds a run",
+            [*changes(dict.fromkeys(settings) | begun, settings, free), changed_inputs],
+            "Repeat its settings to continue it, or choose another folder.",
+        )
         return settings

@@ -16,7 +16,8 @@ import pytest
 import yaml
 
 import marl_offline as mo
-from marl_offline.algorithms import Algorithm, registered
+from marl_offline.algorithms import registered
+from marl_offline.algorithms.base import ALGORITHMS
 from marl_offline.experiments.plan.spec import SweepSpec
 from marl_offline.rollout.collection import collect
 
@@ -69,7 +70,7 @@ def limited(verb, limits):
 def small(tmp_path, monkeypatch):
     """An empty folder with the configs at hand, where every verb does little work."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(Algorithm, "registry", registered())  # forgets an example's algorithm
+    monkeypatch.setattr(ALGORITHMS, "named", registered())  # forgets an example's algorithm
     Path("configs").symlink_to(ROOT / "configs")
     for verb, limits in AT_MOST.items():
         monkeypatch.setitem(vars(mo), verb, limited(getattr(mo, verb), limits))

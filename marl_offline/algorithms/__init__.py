@@ -1,26 +1,32 @@
 """One file for each algorithm. Defining a subclass of `Algorithm` with a `name` registers it."""
 
-import pkgutil
-from importlib import import_module
-from importlib.metadata import entry_points
-
-from marl_offline.algorithms.base import Algorithm, Phase, Update
+from marl_offline.algorithms.base import ALGORITHMS, Algorithm, Phase, Update, import_built_in
 from marl_offline.algorithms.config import AlgorithmConfig
-from marl_offline.errors import unknown
 
-__all__ = ["Algorithm", "AlgorithmConfig", "Phase", "Update", "find_algorithm", "registered"]
+__all__ = [
+    "Algorithm",
+    "AlgorithmConfig",
+    "Phase",
+    "Update",
+    "find_algorithm",
+    "name_algorithm",
+    "registered",
+]
 
 
 def registered() -> dict[str, type[Algorithm]]:
-    """Built-in algorithms, those of installed plug-ins, and any defined by the running program."""
-    for module in pkgutil.walk_packages(__path__, f"{__name__}."):
-        import_module(module.name)
-    for plugin in entry_points(group="marl_offline.algorithms"):
-        plugin.load()
-    return dict(sorted(Algorithm.registry.items()))
+    """The algorithms that have a name: built in, installed, or defined by the running program."""
+    import_built_in()
+    return ALGORITHMS.installed()
+
+
+def name_algorithm(choice: str | type[Algorithm]) -> str:
+    """What a run stores for the user's own choice. `module:Class` imports that module."""
+    import_built_in()
+    return ALGORITHMS.name_of(choice)
 
 
 def find_algorithm(name: str) -> type[Algorithm]:
-    if name not in Algorithm.registry and name not in registered():
-        raise unknown("algorithm", name, Algorithm.registry)
-    return Algorithm.registry[name]
+    """The class of a stored name. It never imports the user's modules."""
+    import_built_in()
+    return ALGORITHMS.find(name)

@@ -1,23 +1,32 @@
 """An algorithm is a config, networks and losses. The trainer does everything else."""
 
-import copy
+import pkgutil
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, TypeVar
+from functools import cache
+from importlib import import_module
+from pathlib import Path
+from typing import ClassVar, Literal, Self, TypeVar, cast
 
 from torch import Tensor, nn
 
 from marl_offline.algorithms.config import TARGET_RATE, AlgorithmConfig, TargetConfig
+from marl_offline.algorithms.targets import TargetPair
+from marl_offline.algorithms.team_values import team_value_of
 from marl_offline.data.batching.batch import Batch, Steps
 from marl_offline.data.batching.sampling import Sampler
 from marl_offline.data.team import ActionKind
+from marl_offline.networks.actors import Actor
 from marl_offline.networks.recipes import Deployable
 from marl_offline.networks.specs import TeamSpec
+from marl_offline.plugins import Registry
+
+BUILT_IN = "marl_offline.algorithms."
 
 Losses = dict[str, Tensor]
 # What a method is made for: logs with rewards, logs of an expert whose rewards it never reads,
 # a replay of its own past play, or only its latest play.
-Source = Literal["logs", "demonstrations", "replay", "latest_play"]
+Experience = Literal["logs", "demonstrations", "replay", "latest_play"]
 Module = TypeVar("Module", bound=nn.Module)
 
 
@@ -50,33 +59,32 @@ class Phase:
         return any(module in update.trains for update in self.updates)
 
 
-@dataclass(frozen=True)
-class Follower:
-    copy: nn.Module
-    source: nn.Module
-
-
 class Algorithm(nn.Module):
-    registry: ClassVar[dict[str, type["Algorithm"]]] = {}
-    name: ClassVar[str]
+    """A subclass gives `build` and `phases`. `algo=` takes it, or `module:Class`, or its `name`."""
+
+    name: ClassVar[str]  # by default the class's own, which `algo=` does not take
     Config: ClassVar[type[AlgorithmConfig]] = AlgorithmConfig
     actions: ClassVar[tuple[ActionKind, ...]] = ("discrete", "continuous")
     refusal: ClassVar[str] = ""  # why other kinds of action are refused
-    learns_from: ClassVar[Source] = "logs"
+    learns_from: ClassVar[Experience] = "logs"
 
-    config: Any
-    actor: Any
+    config: AlgorithmConfig  # a subclass narrows this to its `Config`
+    actor: Actor
 
     def __init_subclass__(cls) -> None:
-        if "name" in vars(cls):
-            Algorithm.registry[cls.name] = cls
+        if "name" not in vars(cls):
+            cls.name = cls.__name__
+            return
+        if not cls.__module__.startswith(BUILT_IN):
+            import_built_in()  # they have first claim to their names
+        ALGORITHMS.add(cls.name, cls)
 
     def __init__(self, config: AlgorithmConfig, layout: TeamSpec, sampler: Sampler) -> None:
         super().__init__()
         if config.layer_norm == "discrete":
             config = config.model_copy(update={"layer_norm": layout.kind != "continuous"})
         self.config, self.layout, self.sampler = config, layout, sampler
-        self.followers: list[Follower] = []
+        self.target_pairs: list[TargetPair] = []
         self.build()
 
     def build(self) -> None:
@@ -84,6 +92,7 @@ class Algorithm(nn.Module):
         raise NotImplementedError
 
     def phases(self) -> list[Phase]:
+        """The parts of a run, in order."""
         raise NotImplementedError
 
     def online_phases(self) -> list[Phase]:
@@ -108,26 +117,43 @@ class Algorithm(nn.Module):
         """The scaled return that the critics expect of the steps' actions, or None without any.
 
         It is `[B, T, 1]` after a mixer, and otherwise each agent's own estimate. This default
-        averages the ensemble of `critic`, `q` or else `value`, through any `mixer`.
+        averages the ensemble of the algorithm's `QLearning`, or else its one `Critic`, through
+        any built-in mixer. Without either, it reads its one `Value`.
         """
-        owner: Any = self
-        critic = owner.q.online if hasattr(self, "q") else getattr(self, "critic", None)
-        if critic is None:
-            return owner.value(steps).mean(0) if hasattr(self, "value") else None
-        values = critic(steps).logged
-        return (owner.mixer(steps)(values) if hasattr(self, "mixer") else values).mean(0)
+        targets = {pair.target for pair in self.target_pairs}
+        return team_value_of({k: v for k, v in self.named_children() if v not in targets}, steps)
+
+    def train(self, mode: bool = True) -> Self:
+        """Target networks stay in evaluation mode."""
+        super().train(mode)
+        for pair in self.target_pairs:
+            pair.target.eval()
+        return self
+
+    @property
+    def target_config(self) -> TargetConfig:
+        if not isinstance(self.config, TargetConfig):
+            raise TypeError("target networks need a Config that derives from TargetConfig")
+        return self.config
 
     @property
     def target_rate(self) -> float:
         """Values travel a step for each 1/rate updates, so a long horizon needs a higher rate."""
-        if (rate := self.config.target_rate) != "horizon":
-            return rate
-        return min(1, TARGET_RATE * self.config.target_every * self.sampler.windows.stretch)
+        config = self.target_config
+        if config.target_rate != "horizon":
+            return config.target_rate
+        return min(1, TARGET_RATE * config.target_every * self.sampler.windows.stretch)
 
     def target_of(self, source: Module) -> Module:
-        """A copy that the trainer keeps moving towards `source`, at the configured rate."""
-        if not isinstance(self.config, TargetConfig):
-            raise TypeError("target networks need a Config that derives from TargetConfig")
-        follower = copy.deepcopy(source).requires_grad_(False)
-        self.followers.append(Follower(follower, source))
-        return follower
+        """A copy in evaluation mode, which the trainer keeps moving towards `source`."""
+        self.target_pairs.append(TargetPair(source, self.target_config.target_every))
+        return cast(Module, self.target_pairs[-1].target)
+
+
+ALGORITHMS = Registry("algorithm", Algorithm)
+
+
+@cache
+def import_built_in() -> None:
+    for module in pkgutil.walk_packages([str(Path(__file__).parent)], BUILT_IN):
+        import_module(module.name)

@@ -30,6 +30,7 @@ class FittedQ(Algorithm):
     """Values are `[policy, critic, row]`, in the data's reward units."""
 
     Config = FittedQConfig
+    config: FittedQConfig
     sampler: JointLog
 
     def build(self) -> None:

@@ -122,6 +122,7 @@ class Model(nn.Module):
 
 class ModelFitting(Algorithm):
     Config = ModelConfig
+    config: ModelConfig
     sampler: JointLog
 
     def build(self) -> None:

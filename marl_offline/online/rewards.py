@@ -11,6 +11,7 @@ from marl_offline.data.transforms.alignment import adopt_spaces
 from marl_offline.data.transforms.team_data import team_data
 from marl_offline.errors import InputError
 from marl_offline.files import PathLike, free_path
+from marl_offline.networks.modes import evaluating
 from marl_offline.online.trained import TrainedRun
 from marl_offline.settings import merge
 from marl_offline.training.learner import Learner
@@ -39,13 +40,14 @@ def recover_rewards(
     given = adopt_spaces(given, alignment.team, owner="run")
     aligned, config = alignment(given), algorithm.Config.parse(trained.learning)
 
-    with torch.random.fork_rng([]), torch.no_grad():
+    with torch.random.fork_rng([]):
         torch.default_generator.manual_seed(trained.settings["seed"])
         sampler = Sampler(aligned, trained.policy.scaling, trained.windows(aligned, config))
         learner = Learner(algorithm, config, sampler)
         require_critic(learner, alignment, given.state, "recover-rewards")
         trained.copy_into(learner)
-        rewards = sampler.scan(getattr(learner.algorithm, "rewards")).numpy()  # noqa: B009
+        with evaluating(learner.algorithm):
+            rewards = sampler.scan(getattr(learner.algorithm, "rewards")).numpy()  # noqa: B009
 
     notes = given.notes
     if lost := given.steps - given.transitions:

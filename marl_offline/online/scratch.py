@@ -37,7 +37,7 @@ def train_online(config: PathLike | None = None, **overrides: Any) -> Run:
     """
     values = merge(read_yaml(config) if config else {}, overrides)
     source, env, out = (values.pop(key, None) for key in ("data", "env", "out"))
-    if not isinstance(values.get("algo"), str):
+    if not isinstance(values.get("algo"), str | type):
         raise InputError("The setting 'algo' is required: dqn, sac_n or a2c, for example.")
     parsed = Config.parse(DEFAULTS.get(values["algo"], {}) | values, ScratchConfig)
     loading = parsed.run.model_dump(include=set(LoadOptions.model_fields), exclude_defaults=True)

@@ -7,7 +7,13 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field
 
-from marl_offline.algorithms import Algorithm, AlgorithmConfig, find_algorithm, registered
+from marl_offline.algorithms import (
+    Algorithm,
+    AlgorithmConfig,
+    find_algorithm,
+    name_algorithm,
+    registered,
+)
 from marl_offline.data.io.loading import LoadOptions
 from marl_offline.errors import InputError
 from marl_offline.rollout.environments.options import EnvOptions
@@ -24,7 +30,7 @@ def _device(name: str) -> str:
 
 class RunConfig(EnvOptions, LoadOptions):
     algo: str = "icq"
-    """The algorithm's name."""
+    """The algorithm's name, or `module:Class`. In Python, it may be a class."""
     seed: Seed = 0
     """Fixes the first weights, the batches and the evaluation episodes."""
     device: Annotated[str, AfterValidator(_device)] = "auto"
@@ -54,6 +60,8 @@ class Config:
     @classmethod
     def parse(cls, values: Mapping[str, Any], kind: type[RunConfig] = RunConfig) -> "Config":
         """Split and validate settings, other than `data`, `env` and `out`."""
+        if "algo" in values:
+            values = {**values, "algo": name_algorithm(values["algo"])}
         run = kind.parse({k: v for k, v in values.items() if k in kind.model_fields})
         algorithm = find_algorithm(run.algo)
         options = {k: v for k, v in values.items() if k not in kind.model_fields}

@@ -7,14 +7,22 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from marl_offline.algorithms import Algorithm, AlgorithmConfig, Update, find_algorithm
-from marl_offline.algorithms.base import Follower, Losses
+from marl_offline.algorithms import (
+    Algorithm,
+    AlgorithmConfig,
+    Update,
+    find_algorithm,
+    name_algorithm,
+)
+from marl_offline.algorithms.base import Losses
+from marl_offline.algorithms.targets import TargetPair
 from marl_offline.data.batching.batch import Batch
 from marl_offline.data.batching.sampling import Sampler
 from marl_offline.data.dataset import Dataset, MissingRewards
 from marl_offline.data.io.loading import load_dataset
 from marl_offline.errors import InputError
 from marl_offline.networks.acting import require_acting
+from marl_offline.networks.modes import evaluating
 from marl_offline.networks.specs import TeamSpec
 from marl_offline.policy import Policy
 from marl_offline.training.deploying import deploy
@@ -27,8 +35,9 @@ from marl_offline.training.fitting import (
 )
 from marl_offline.training.optimisers import Optimiser
 from marl_offline.training.schedule import cosine, phase_ends
+from marl_offline.training.wiring import Wiring
 
-Work = tuple[tuple[Update, ...], tuple[Follower, ...]]
+Work = tuple[tuple[Update, ...], tuple[TargetPair, ...]]
 
 
 class Learner:
@@ -62,21 +71,19 @@ class Learner:
         if config.acting != "auto":  # before any training, and not when it is saved
             require_acting(self.algorithm.deployed(), config.acting)
         self.phases = self.algorithm.online_phases() if source.grows else self.algorithm.phases()
-        self.names = {module: name for name, module in self.algorithm.named_modules()}
-        self.trained_in = {
-            module: phases
-            for module in self.names
-            if next(module.parameters(), None) is not None
-            and (phases := [i for i, phase in enumerate(self.phases) if phase.trains(module)])
-        }
+        self.wiring = Wiring(self.algorithm, self.phases)
+        self.names, self.trained_in = self.wiring.names, self.wiring.trained_in
         self.optimisers = {module: Optimiser(module, config) for module in self.trained_in}
         self.plan(finished=[])
         self.step = self.prepared = 0  # updates taken, and phases whose preparation has run
         self.sentinels = data.sentinels
 
     @classmethod
-    def create(cls, algo: str, data: Any, device: str = "cpu", **options: Any) -> "Learner":
-        algorithm, data = find_algorithm(algo), load_dataset(data)
+    def create(
+        cls, algo: str | type[Algorithm], data: Any, device: str = "cpu", **options: Any
+    ) -> "Learner":
+        """`algo` and `data` are as for `train`, and `options` are the algorithm's settings."""
+        algorithm, data = find_algorithm(name_algorithm(algo)), load_dataset(data)
         data.verify()
         return cls(algorithm, algorithm.Config.parse(options), data, device)
 
@@ -93,11 +100,11 @@ class Learner:
         """Set the step at which each phase ends."""
         self.ends = phase_ends([phase.share for phase in self.phases], self.config.steps, finished)
 
-    @torch.no_grad()
     def prepare(self, phase: int) -> None:
         """Do the work that comes before a phase's steps, if it has any."""
         if prepare := self.phases[phase].prepare:
-            prepare()
+            with evaluating(self.algorithm):
+                prepare()
         self.prepared = max(self.prepared, phase % len(self.phases) + 1)
 
     def enter(self, phase: int | None = None) -> int:
@@ -132,28 +139,21 @@ class Learner:
                     cosine(self.step, start, self.ends[phases[-1]])
                 )
         self.step += 1
-        updates = self.phases[phase].updates
-        followers = (
-            follower
-            for follower in self.algorithm.followers
-            if self.step % self.algorithm.config.target_every == 0
-            and self.phases[phase].trains(follower.source)
-        )
-        return tuple(u for u in updates if self.step % u.every == 0), tuple(followers)
+        updates = (u for u in self.phases[phase].updates if self.step % u.every == 0)
+        pairs = (pair for pair in self.wiring.targets_in[phase] if self.step % pair.every == 0)
+        return tuple(updates), tuple(pairs)
 
     def apply(self, work: Work, batch: Batch) -> Losses:
+        updates, pairs = work
         metrics: Losses = {}
-        for update in work[0]:
+        for update in updates:
             losses = update.losses(batch)
+            self.wiring.check(update, losses)
             total = torch.stack([v for name, v in losses.items() if name.endswith("loss")]).sum()
             self._descend(total, [(m, r) for m, r in update.trains.items() if m in self.optimisers])
             metrics |= {name: value.detach() for name, value in losses.items()}
-        with torch.no_grad():
-            for follower in work[1]:
-                copies: list[Tensor] = [*follower.copy.parameters()]
-                if copies:
-                    rate = self.algorithm.target_rate
-                    torch._foreach_lerp_(copies, list(follower.source.parameters()), rate)
+        for pair in pairs:
+            pair.move(self.algorithm.target_rate)
         return metrics
 
     def _descend(self, loss: Tensor, rates: Sequence[tuple[nn.Module, float]]) -> None:

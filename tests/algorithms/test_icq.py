@@ -23,8 +23,8 @@ from toys import (
 )
 
 import marl_offline as mo
-from marl_offline.algorithms.parts.coordination import adjustments
-from marl_offline.algorithms.team.icq import LEAST_DEVIATION
+from marl_offline.algorithms.parts.icq.coordination import adjustments
+from marl_offline.algorithms.parts.icq.relative_temperature import LEAST_DEVIATION
 from marl_offline.data.building.rows import build_dataset
 from marl_offline.data.dataset import Ending
 from marl_offline.data.spaces import Box, Discrete

@@ -30,7 +30,7 @@ def arrays(seed, kind="normal", steps=STEPS):
 def fitted(data):
     learner = mo.Learner.create("icq", data, hidden=[4])
     scaling, icq = learner.scaling, learner.algorithm
-    found = [learner.sampler.windows.stretch, icq.target_rate, icq.full_length_share]
+    found = [learner.sampler.windows.stretch, icq.target_rate, icq.early_focus.strength]
     for part in (scaling.observation, scaling.reward, scaling.action):
         found += [*part.scale.flatten(), *(part.shift.abs() + part.scale).flatten()]
     return np.array(found)

@@ -10,7 +10,8 @@ import pytest
 import yaml
 
 import marl_offline as mo
-from marl_offline.algorithms import Algorithm
+from marl_offline.algorithms import find_algorithm
+from marl_offline.algorithms.base import ALGORITHMS
 from marl_offline.data.team import Team
 from marl_offline.experiments.folder import SweepFolder
 from marl_offline.experiments.plan import code
@@ -48,7 +49,7 @@ def plugin(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(home)
     invalidate_caches()
     yield home, import_module("lab.method").Method
-    del Algorithm.registry["lab_method"]
+    del ALGORITHMS.named["lab_method"]
     for name in [name for name in sys.modules if name.split(".")[0] in ("lab", "lab_helper")]:
         del sys.modules[name]
 
@@ -76,7 +77,7 @@ def test_the_hash_follows_base_classes_and_helpers(plugin, installed, monkeypatc
         append(home / name, "rate = 2\n")
         hashes.append(code.own_code(algorithm))
     assert len(set(hashes)) == 5
-    assert code.own_code(Algorithm.registry["bc"]) is None
+    assert code.own_code(find_algorithm("bc")) is None
 
 
 def test_seeds_of_an_edited_algorithm_are_not_pooled(plugin, tiny, logs, tmp_path):

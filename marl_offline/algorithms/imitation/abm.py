@@ -45,8 +45,12 @@ class ABMConfig(ReturnsConfig):
 
 
 class ABM(Algorithm):
+    """Improves within a KL bound of a prior that clones what worked."""
+
     name = "abm"
     Config = ABMConfig
+
+    config: ABMConfig
 
     def build(self) -> None:
         self.actor, self.prior = (Actor(self.layout, self.config.shape()) for _ in range(2))

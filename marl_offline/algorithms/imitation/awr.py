@@ -46,9 +46,12 @@ def standardised(values: Tensor, mask: Tensor) -> Tensor:
 
 
 class AWR(Algorithm):
+    """Alternates fitting λ-returns and weighted cloning."""
+
     name = "awr"
     Config = AWRConfig
 
+    config: AWRConfig
     returns: Tensor
     weights: Tensor
 

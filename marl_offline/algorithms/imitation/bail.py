@@ -18,7 +18,7 @@ from marl_offline.algorithms.base import Algorithm, Losses, Phase, Update
 from marl_offline.algorithms.config import CriticConfig, Early
 from marl_offline.algorithms.parts.cloning import cloning_loss
 from marl_offline.algorithms.parts.whole_data import by_episode
-from marl_offline.data.batching.batch import Batch
+from marl_offline.data.batching.batch import Batch, Steps
 from marl_offline.data.dataset import Ending
 from marl_offline.errors import InputError
 from marl_offline.maths.masked import agent_mean, exclude, moments
@@ -66,9 +66,12 @@ def with_borrowed_tail(returns: Tensor, distances: Tensor, discount: float) -> T
 
 
 class BAIL(Algorithm):
+    """Clones the steps whose return is nearest an upper envelope of returns."""
+
     name = "bail"
     Config = BAILConfig
 
+    config: BAILConfig
     returns: Tensor
     fitted: Tensor  # rows that train the envelope, as against those that validate it
     best_envelope: Tensor
@@ -90,6 +93,9 @@ class BAIL(Algorithm):
             raise InputError(
                 "selection=ratio needs rewards of 0 or more. Use selection=difference."
             )
+
+    def team_value(self, steps: Steps) -> None:
+        """An upper envelope is not the value of any policy."""
 
     def phases(self) -> list[Phase]:
         config = self.config

@@ -19,9 +19,13 @@ class BCConfig(AlgorithmConfig):
 
 
 class BC(Algorithm):
+    """Maximum likelihood, on all episodes or the best."""
+
     name = "bc"
     Config = BCConfig
     actions = ("discrete", "continuous", "multi_discrete")
+
+    config: BCConfig
 
     def build(self) -> None:
         self.actor = Actor(self.layout, self.config.shape())

@@ -37,9 +37,12 @@ class COILConfig(AlgorithmConfig):
 
 
 class COIL(Algorithm):
+    """Clones a curriculum of episodes that lie near the current policy."""
+
     name = "coil"
     Config = COILConfig
 
+    config: COILConfig
     pool: Tensor
     filter: Tensor
 

@@ -11,7 +11,8 @@ continuous actions, V is estimated by importance sampling, where the paper has S
 import math
 
 import torch
-from torch import Tensor
+from einops import rearrange
+from torch import Tensor, nn
 
 from marl_offline.algorithms.base import Algorithm, Losses, Phase, Update
 from marl_offline.algorithms.config import CriticConfig
@@ -34,16 +35,23 @@ class InverseSoftQConfig(CriticConfig):
 
 
 class InverseSoftQ(Algorithm):
+    """Soft Q-values under which the demonstrations are optimal, and the rewards they imply."""
+
     name = "inverse_soft_q"
     Config = InverseSoftQConfig
     learns_from = "demonstrations"
+
+    config: InverseSoftQConfig
 
     def build(self) -> None:
         self.actor = Actor(self.layout, self.config.shape())
         self.critic = Critic(self.layout, self.config.critic_shape())
 
     def phases(self) -> list[Phase]:
-        rates = {self.actor: self.config.learning_rate, self.critic: self.config.critic_rate}
+        rates: dict[nn.Module, float] = {
+            self.actor: self.config.learning_rate,
+            self.critic: self.config.critic_rate,
+        }
         return [Phase([Update(self.losses, rates)])]
 
     @torch.no_grad()
@@ -53,7 +61,7 @@ class InverseSoftQ(Algorithm):
         With the logged action among the samples, no Q can rise above V without bound.
         """
         if self.layout.discrete:
-            legal = steps.legal.movedim(-1, 0)
+            legal = rearrange(steps.legal, "... choice -> choice ...")
             log_weights = exclude(torch.zeros_like(legal, dtype=torch.float32), legal)
             return choices(steps.legal), log_weights
         count = self.config.samples

@@ -37,9 +37,12 @@ class MARWILConfig(CriticConfig):
 
 
 class MARWIL(Algorithm):
+    """Weighs cloning by Monte Carlo advantages."""
+
     name = "marwil"
     Config = MARWILConfig
 
+    config: MARWILConfig
     returns: Tensor
     squared_scale: Tensor
 

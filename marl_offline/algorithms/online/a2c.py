@@ -44,10 +44,14 @@ def entropy_of(policy: Distribution) -> Tensor:
 
 
 class A2C(Algorithm):
+    """Advantage actor-critic on the latest episodes, with a central critic."""
+
     name = "a2c"
     Config = A2CConfig
     actions = ("discrete", "continuous", "multi_discrete")
     learns_from = "latest_play"
+
+    config: A2CConfig
 
     def build(self) -> None:
         self.actor = Actor(self.layout, self.config.shape(), squashed=True)

@@ -8,7 +8,7 @@ independent Q-learning. Departures: a squared error, and targets that move by Po
 
 from typing import ClassVar
 
-from marl_offline.algorithms.base import Losses, Phase, Source, Update
+from marl_offline.algorithms.base import Experience, Losses, Phase, Update
 from marl_offline.algorithms.parts.team_q import MixerConfig, TeamQ
 from marl_offline.data.batching.batch import Batch
 from marl_offline.networks.recipes import Deployable
@@ -16,11 +16,15 @@ from marl_offline.networks.selectors import Greedy
 
 
 class DQN(TeamQ):
+    """Double DQN, for each agent alone or through a mixer."""
+
     name = "dqn"
     Config = MixerConfig
     actions = ("discrete",)
     refusal = "It takes a maximum over each agent's actions. Use sac_n or a2c."
-    learns_from: ClassVar[Source] = "replay"
+    learns_from: ClassVar[Experience] = "replay"
+
+    config: MixerConfig
 
     def build(self) -> None:
         self.build_critic(self.configured("qmix"), acts=True)

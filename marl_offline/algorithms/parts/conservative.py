@@ -3,6 +3,7 @@
 import math
 
 import torch
+from einops import rearrange
 from torch import Tensor
 
 from marl_offline.algorithms.base import Losses
@@ -17,7 +18,7 @@ def uniform_actions(steps: Steps, count: int) -> Tensor:
     noise = torch.rand(count, *steps.actions.shape, device=steps.actions.device)
     if steps.actions.is_floating_point():
         return (2 * noise - 1) * steps.legal
-    ranks = steps.legal.movedim(-1, 0).float().cumsum(0)[:, None]
+    ranks = rearrange(steps.legal, "... choice -> choice ...").float().cumsum(0)[:, None]
     return (ranks[:-1] <= noise * ranks[-1]).sum(0)
 
 
@@ -44,7 +45,7 @@ def proposals(
 def legal_table(values: ActionValues) -> Tensor:
     """`[ensemble, choice, ...]`: the values of discrete actions, with illegal ones excluded."""
     legal = values.steps.legal
-    return exclude(values(choices(legal)), legal.movedim(-1, 0))
+    return exclude(values(choices(legal)), rearrange(legal, "... choice -> choice ..."))
 
 
 def penalty_losses(batch: Batch, gap: Tensor, penalty: Tensor) -> Losses:

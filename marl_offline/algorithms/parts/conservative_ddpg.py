@@ -39,6 +39,9 @@ class ConservativeDDPGConfig(ReturnsConfig):
 
 
 class ConservativeDDPG(TeamQ):
+    """Subclasses call `build_actor_and_critics`, and may change the penalty or policy cost."""
+
+    config: ConservativeDDPGConfig
     follows_first_critic: ClassVar[bool] = True  # otherwise the actor follows the lower one
 
     def build_actor_and_critics(self, form: Form) -> None:

@@ -1,10 +1,13 @@
 """Action values with their targets, fitted to the configured return estimator."""
 
 import torch
+from einops import rearrange
 from torch import Tensor, nn
 
 from marl_offline.algorithms.base import Algorithm, Losses
+from marl_offline.algorithms.config import ReturnsConfig
 from marl_offline.algorithms.parts.cloning import cloning_loss
+from marl_offline.algorithms.team_values import CriticPart
 from marl_offline.data.batching.batch import Batch
 from marl_offline.errors import InputError
 from marl_offline.maths.distributions import Distribution, choices
@@ -22,7 +25,7 @@ def window_returns(batch: Batch, next_value: Tensor, trace: float) -> Tensor:
     return traced_return(batch.reward, batch.discount, ahead, ahead, trace * batch.goes_on)
 
 
-class QLearning(nn.Module):
+class QLearning(CriticPart):
     """An ensemble of critics, `online`, and their slow copies, `target`.
 
     With `acts`, `local` is a critic that a policy may use: `online` itself, or a student of it
@@ -40,6 +43,8 @@ class QLearning(nn.Module):
     ) -> None:
         super().__init__()
         config, layout = algorithm.config, algorithm.layout
+        if not isinstance(config, ReturnsConfig):
+            raise TypeError("QLearning needs a Config that derives from ReturnsConfig")
         self.config, self.discrete = config, layout.discrete
         if (config.returns in CORRECTED and not has_policy) or (
             config.returns == "tree_backup" and not layout.discrete
@@ -121,7 +126,10 @@ class QLearning(nn.Module):
         now = batch.now
         with torch.no_grad():
             if self.discrete or proposer is None:
-                actions, counted = choices(now.legal), now.legal.movedim(-1, 0).float()
+                actions, counted = (
+                    choices(now.legal),
+                    rearrange(now.legal, "... choice -> choice ...").float(),
+                )
             else:
                 actions = proposer.propose(now, proposer.noise(now, STUDENT_SAMPLES))
                 counted = torch.ones_like(actions[..., 0])

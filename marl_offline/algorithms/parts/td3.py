@@ -26,6 +26,8 @@ class TD3Config(ReturnsConfig):
 class TD3(Algorithm):
     """The networks and the order of updates. Subclasses give the two losses."""
 
+    config: TD3Config
+
     def build(self) -> None:
         self.actor = Actor(self.layout, self.config.shape(), std=self.config.target_noise)
         self.target_actor = self.target_of(self.actor)

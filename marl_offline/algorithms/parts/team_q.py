@@ -33,6 +33,14 @@ class MixerConfig(MixingConfig, ReturnsConfig):
 class TeamQ(Algorithm):
     """Subclasses call `build_critic`, and read values through `together` and `alone`."""
 
+    config: ReturnsConfig
+
+    @property
+    def mixer_config(self) -> MixerConfig:
+        if not isinstance(self.config, MixerConfig):
+            raise TypeError("a mixer needs a Config that derives from MixerConfig")
+        return self.config
+
     def build_critic(self, form: Form, ensemble: int = 1, acts: bool = False) -> None:
         config = self.config
         if config.returns in CORRECTED:
@@ -43,14 +51,13 @@ class TeamQ(Algorithm):
         self.q = QLearning(self, ensemble, acts, kind=JointCritic if form == "joint" else Critic)
         self.mixer: nn.Module = NoMixer()
         if form not in ("joint", "none"):
-            self.mixer = make_mixer(
-                form, self.layout, config.mixer_hidden, config.mixer_width, bias=True
-            )
+            widths = (self.mixer_config.mixer_hidden, self.mixer_config.mixer_width)
+            self.mixer = make_mixer(form, self.layout, *widths, bias=True)
         self.target_mixer = self.target_of(self.mixer)
 
     def configured(self, published: Form) -> Form:
         """The form that the `mixer` setting asks for, where `auto` means the `published` one."""
-        return self.config.mixer_for(self.layout.agents, published)
+        return self.mixer_config.mixer_for(self.layout.agents, published)
 
     @property
     def critic(self) -> Critic:
@@ -61,12 +68,15 @@ class TeamQ(Algorithm):
         if isinstance(self.mixer, NoMixer):
             return self.q.rates
         usual = self.config.critic_rate * (QMIX_RATE if isinstance(self.mixer, QMIX) else 1)
-        return self.q.rates | {self.mixer: self.config.mixer_learning_rate or usual}
+        return self.q.rates | {self.mixer: self.mixer_config.mixer_learning_rate or usual}
 
     def one_update(self, losses: Callable[[Batch], Losses], actor: Actor | None) -> list[Phase]:
         """A run in which one step trains the critics, and `actor` too if there is one."""
         rates = {} if actor is None else {actor: self.config.learning_rate}
         return [Phase([Update(losses, self.critic_rates | rates)])]
+
+    def team_value(self, steps: Steps) -> Tensor:
+        return self.mixer(steps)(self.critic(steps).logged).mean(0)
 
     def together(self, steps: Steps, target: bool = False) -> ActionValues:
         """The team's value when all agents take the given actions."""

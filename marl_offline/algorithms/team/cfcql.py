@@ -11,6 +11,7 @@ before it, and the continuous form has no target noise and one critic step for e
 """
 
 import torch
+from einops import rearrange
 from torch import Tensor
 
 from marl_offline.algorithms.base import Losses, Phase
@@ -36,8 +37,12 @@ class CFCQLConfig(MixerConfig, ConservativeDDPGConfig):
 
 
 class CFCQL(ConservativeDDPG):
+    """CQL's penalty on one agent's action at a time."""
+
     name = "cfcql"
     Config = CFCQLConfig
+
+    config: CFCQLConfig
 
     def build(self) -> None:
         if not self.layout.discrete:
@@ -74,6 +79,7 @@ class CFCQL(ConservativeDDPG):
     @torch.no_grad()
     def emphasis(self, batch: Batch, table: Tensor, behaviour: Distribution) -> Tensor:
         """λ times the number of agents that act, since losses average over agents."""
-        strays = kl(Categorical(table.movedim(0, -1), batch.now.legal), behaviour)
+        logits = rearrange(table, "choice ... -> ... choice")
+        strays = kl(Categorical(logits, batch.now.legal), behaviour)
         shares = exclude(self.config.focus * strays, batch.valid > 0).softmax(-1)
         return shares * batch.valid.sum(-1, keepdim=True)

@@ -20,9 +20,13 @@ class MADDPGCQLConfig(ConservativeDDPGConfig):
 
 
 class MADDPGCQL(ConservativeDDPG):
+    """Each agent's actor follows conservative twin critics of the joint action."""
+
     name = "maddpg_cql"
     Config = MADDPGCQLConfig
     follows_first_critic = False
+
+    config: MADDPGCQLConfig
 
     def build(self) -> None:
         self.build_actor_and_critics("joint" if self.config.critic == "state" else "none")

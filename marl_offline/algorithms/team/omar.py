@@ -34,8 +34,12 @@ class OMARConfig(ConservativeDDPGConfig):
 
 
 class OMAR(ConservativeDDPG):
+    """Conservative actor-critics whose actors also imitate the best action of a search."""
+
     name = "omar"
     Config = OMARConfig
+
+    config: OMARConfig
 
     def build(self) -> None:
         self.build_actor_and_critics("none")

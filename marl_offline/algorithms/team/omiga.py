@@ -31,8 +31,12 @@ class OMIGAConfig(MixerConfig):
 
 
 class OMIGA(TeamQ):
+    """In-sample soft values for each agent under a linear mixer, then weighted cloning."""
+
     name = "omiga"
     Config = OMIGAConfig
+
+    config: OMIGAConfig
 
     def build(self) -> None:
         self.actor = Actor(self.layout, self.config.shape())

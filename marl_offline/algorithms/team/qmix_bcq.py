@@ -22,10 +22,14 @@ class QMIXBCQConfig(MixerConfig):
 
 
 class QMIXBCQ(TeamQ):
+    """QMIX over the actions that a cloned behaviour finds plausible."""
+
     name = "qmix_bcq"
     Config = QMIXBCQConfig
     actions = ("discrete",)
     refusal = "It takes a maximum over each agent's actions. Use bcq, maddpg_cql or cfcql."
+
+    config: QMIXBCQConfig
 
     def build(self) -> None:
         self.build_critic(self.configured("qmix"), acts=True)

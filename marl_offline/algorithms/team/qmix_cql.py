@@ -23,10 +23,14 @@ class QMIXCQLConfig(MixerConfig):
 
 
 class QMIXCQL(DQN):
+    """QMIX with CQL's penalty on sampled joint actions."""
+
     name = "qmix_cql"
     Config = QMIXCQLConfig
     refusal = "It takes a maximum over each agent's actions. Use maddpg_cql or cfcql."
     learns_from = "logs"
+
+    config: QMIXCQLConfig
 
     def losses(self, batch: Batch) -> Losses:
         values = self.together(batch.now)

@@ -30,8 +30,12 @@ class AWACConfig(ReturnsConfig):
 
 
 class AWAC(Algorithm):
+    """Evaluates the policy, and clones by advantage."""
+
     name = "awac"
     Config = AWACConfig
+
+    config: AWACConfig
 
     def build(self) -> None:
         self.actor = Actor(self.layout, self.config.shape())

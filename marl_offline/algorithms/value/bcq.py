@@ -40,8 +40,12 @@ class BCQConfig(ReturnsConfig):
 
 
 class BCQ(Algorithm):
+    """Takes the best among the actions that the behaviour would take."""
+
     name = "bcq"
     Config = BCQConfig
+
+    config: BCQConfig
 
     def build(self) -> None:
         config, layout = self.config, self.layout

@@ -49,8 +49,12 @@ class BEARConfig(ReturnsConfig):
 
 
 class BEAR(Algorithm):
+    """Keeps the policy within an MMD budget of the behaviour."""
+
     name = "bear"
     Config = BEARConfig
+
+    config: BEARConfig
 
     def build(self) -> None:
         config, layout = self.config, self.layout

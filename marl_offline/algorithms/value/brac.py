@@ -57,8 +57,12 @@ def dual_kl(own: Tensor, logged: Tensor) -> Tensor:
 
 
 class BRAC(Algorithm):
+    """Penalises a divergence from the behaviour, in the value or in the policy."""
+
     name = "brac"
     Config = BRACConfig
+
+    config: BRACConfig
 
     def build(self) -> None:
         config, layout = self.config, self.layout
@@ -66,6 +70,7 @@ class BRAC(Algorithm):
         self.q = QLearning(self, ensemble=2)
         alpha = config.alpha or (10.0 if config.divergence == "mmd" else 1.0)
         self.alpha = Multiplier(layout, alpha, limits=(-20.0, 20.0))
+        self.alpha.requires_grad_(config.budget is not None)
         self.dual = config.divergence in ("dual_kl", "wasserstein") and not layout.discrete
         if self.dual:
             self.discriminator = Critic(layout, config.shape())
@@ -74,7 +79,7 @@ class BRAC(Algorithm):
 
     def phases(self) -> list[Phase]:
         config, rate = self.config, self.config.learning_rate
-        rates = {self.actor: rate, **({} if config.budget is None else {self.alpha: rate})}
+        rates = {self.actor: rate, self.alpha: rate}
         critic = Update(self.critic_losses, self.q.rates)
         if self.dual:
             model, pretraining = Update(self.discriminator_losses, {self.discriminator: rate}), 0.0

@@ -12,6 +12,7 @@ from functools import partial
 from typing import Literal
 
 import torch
+from einops import rearrange
 from torch import Tensor
 
 from marl_offline.algorithms.base import Algorithm, Losses, Phase, Update
@@ -50,8 +51,12 @@ class CQLConfig(ReturnsConfig):
 
 
 class CQL(Algorithm):
+    """Pushes down the values of actions that the data lacks."""
+
     name = "cql"
     Config = CQLConfig
+
+    config: CQLConfig
 
     def build(self) -> None:
         config, layout = self.config, self.layout
@@ -78,7 +83,7 @@ class CQL(Algorithm):
 
     def discrete_losses(self, batch: Batch) -> Losses:
         now, ahead = batch.now, batch.next
-        actions, legal = choices(now.legal), now.legal.movedim(-1, 0)
+        actions, legal = choices(now.legal), rearrange(now.legal, "... choice -> choice ...")
         with torch.no_grad():
             next_values = self.q.target(ahead)
             chosen = greedy(self.q.online(ahead))

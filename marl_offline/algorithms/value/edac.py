@@ -28,10 +28,14 @@ def alignment(gradients: Tensor) -> Tensor:
 
 
 class EDAC(SACN):
+    """SAC-N whose critics' action gradients are pushed apart."""
+
     name = "edac"
     Config = EDACConfig
     actions = ("continuous",)
     refusal = "Its penalty needs the gradient of Q in the action, which they lack. Use sac_n."
+
+    config: EDACConfig
 
     def critic_losses(self, batch: Batch) -> Losses:
         now = batch.now

@@ -7,6 +7,7 @@ rule and the defaults are unverified. Discrete actions, our adaptation, take the
 """
 
 import torch
+from einops import rearrange
 
 from marl_offline.algorithms.base import Algorithm, Losses, Phase, Update
 from marl_offline.algorithms.config import Early, ReturnsConfig
@@ -36,8 +37,12 @@ class EMaQConfig(ReturnsConfig):
 
 
 class EMaQ(Algorithm):
+    """The best of N samples from a model of the behaviour."""
+
     name = "emaq"
     Config = EMaQConfig
+
+    config: EMaQConfig
 
     def build(self) -> None:
         config, layout = self.config, self.layout
@@ -72,7 +77,8 @@ class EMaQ(Algorithm):
                 table = min_max_mix(next_values(choices(ahead.legal)), config.pessimism)
                 shares = best_of_n_shares(table, self.behaviour(ahead).probs, config.samples)
                 next_value = (shares * table).sum(0)
-                next_policy = Categorical(shares.clamp(min=1e-30).log().movedim(0, -1), ahead.legal)
+                logits = rearrange(shares.clamp(min=1e-30).log(), "choice ... -> ... choice")
+                next_policy = Categorical(logits, ahead.legal)
             else:
                 noise = self.behaviour.noise(ahead, config.samples)
                 proposals = self.behaviour.propose(ahead, noise)

@@ -29,8 +29,12 @@ class InACConfig(ReturnsConfig):
 
 
 class InAC(Algorithm):
+    """The softmax policy over the data's support, whatever the frequencies in it."""
+
     name = "inac"
     Config = InACConfig
+
+    config: InACConfig
 
     def build(self) -> None:
         self.actor = Actor(self.layout, self.config.shape())

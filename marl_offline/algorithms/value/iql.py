@@ -33,8 +33,12 @@ class IQLConfig(ReturnsConfig):
 
 
 class IQL(Algorithm):
+    """Fits an upper expectile of logged values, and clones by advantage."""
+
     name = "iql"
     Config = IQLConfig
+
+    config: IQLConfig
 
     def build(self) -> None:
         self.actor = Actor(self.layout, self.config.shape())

@@ -24,8 +24,12 @@ class ReBRACConfig(TD3Config):
 
 
 class ReBRAC(TD3):
+    """TD3+BC with a cloning penalty in the critic's target too."""
+
     name = "rebrac"
     Config = ReBRACConfig
+
+    config: ReBRACConfig
 
     def critic_losses(self, batch: Batch) -> Losses:
         ahead = batch.next

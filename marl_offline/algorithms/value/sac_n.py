@@ -25,8 +25,12 @@ class SACNConfig(ReturnsConfig):
 
 
 class SACN(Algorithm):
+    """SAC with the least of N critics."""
+
     name = "sac_n"
     Config = SACNConfig
+
+    config: SACNConfig
 
     def build(self) -> None:
         self.actor = Actor(self.layout, self.config.shape(), squashed=True)

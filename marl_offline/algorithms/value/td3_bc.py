@@ -22,8 +22,12 @@ class TD3BCConfig(TD3Config):
 
 
 class TD3BC(TD3):
+    """TD3 plus a cloning term."""
+
     name = "td3_bc"
     Config = TD3BCConfig
+
+    config: TD3BCConfig
 
     def critic_losses(self, batch: Batch) -> Losses:
         with torch.no_grad():

@@ -17,6 +17,7 @@ from marl_offline.data.spaces import Array
 from marl_offline.data.team import Team
 from marl_offline.data.transforms.alignment import Alignment
 from marl_offline.errors import InputError
+from marl_offline.networks.modes import evaluating
 from marl_offline.rollout.episodes import Wave
 from marl_offline.rollout.journal import dataset_of
 from marl_offline.training.learner import Learner
@@ -24,14 +25,17 @@ from marl_offline.training.learner import Learner
 VALUES = ("critic_estimate", "discounted_return")
 
 
-@torch.no_grad()
 def require_critic(learner: Learner, alignment: Alignment, state: Array | None, use: str) -> None:
     """Refuse a learner that has no critic, or whose critic cannot read episodes with `state`."""
     algorithm = learner.algorithm
     steps = learner.sampler.starting_at(torch.arange(1, device=learner.device)).window
-    blind = algorithm.team_value(replace(steps, state=steps.state * torch.nan))
+    with evaluating(algorithm):
+        blind = algorithm.team_value(replace(steps, state=steps.state * torch.nan))
     if blind is None:
-        raise InputError(f"{use} needs a critic, and {algorithm.name} has none.")
+        raise InputError(
+            f"{use} needs a critic, and {algorithm.name} has none. An algorithm of your own shows "
+            "its critic through team_value(steps)."
+        )
     if blind.isnan().any() and not alignment.knows_state(state):
         found = "none" if state is None else f"one of {state.shape[1]}"
         raise InputError(
@@ -50,13 +54,13 @@ class ValueLog:
 
     def add(self, wave: Wave) -> None:
         data = self.alignment(dataset_of(self.team, [wave.rows()], keep_float64=True))
-        for length in np.unique(data.lengths):
-            self.pairs.append(self._measure(data.take(data.lengths == length)))
+        with evaluating(self.learner.algorithm):
+            for length in np.unique(data.lengths):
+                self.pairs.append(self._measure(data.take(data.lengths == length)))
 
     def means(self) -> dict[str, float]:
         return dict(zip(VALUES, torch.cat(self.pairs, 1).mean(1).tolist(), strict=True))
 
-    @torch.no_grad()
     def _measure(self, data: Dataset) -> Tensor:
         """`[2, episode]`: the estimates and returns of episodes of one length, in raw units."""
         learner, length = self.learner, int(data.lengths[0])

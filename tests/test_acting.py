@@ -148,3 +148,16 @@ def test_act_takes_the_ids_of_any_logged_site():
     assert policy.act({"B0": [1], "B1": [1]})[0] == {"B0": 0, "B1": 1}
     with pytest.raises(mo.InputError, match="different sites"):
         policy.act({"A0": [1], "B0": [1]})
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_one_frozen_teammate_is_enough_even_if_moving_costs(seed):
+    rng = np.random.default_rng(seed)
+    moves = (rng.random((100, 20, 3)) < [0.3, 0.9, 0.9]) * 1
+    places = moves.cumsum(1) - moves + rng.normal(0, 0.05, moves.shape)
+    rewards = (np.arange(20) == 19)[:, None] * 5 * moves.sum(1, keepdims=True) - moves
+    columns = (part.reshape(-1, 3, 1) for part in (places, moves))
+    data = mo.from_arrays(
+        *columns, rewards.reshape(-1, 3), time_limit=20, action_space={"discrete": 2}
+    )
+    assert mo.train(algo="bc", data=data, steps=200, seed=seed).policy.acting == "sample"

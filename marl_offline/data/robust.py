@@ -10,6 +10,7 @@ from marl_offline.data.spaces import Array
 BULK = 0.9  # the share of a column's deviations that says how far its values usually reach
 FENCE = 8.0  # reaches from the median, beyond which a value is an outlier: 13 σ, if it is normal
 LEAST_EVENTS = 3  # fewer outliers than this may be glitches
+RARE = 0.02  # of all values
 USUAL_LENGTH = 0.95
 SAMPLE_VALUES, LEAST_SAMPLE_ROWS = 1 << 22, 256
 
@@ -35,6 +36,9 @@ class Bulk:
         deviations.sort()
         counts = _count(deviations)
         of_all = _quantile(deviations, BULK, counts * (counts > 1))
+        unusual = RARE * _count(ordered)  # so few values do not set a rare flag's reach either
+        common = _quantile(deviations, 1, np.maximum(counts - unusual, (counts + 1) // 2))
+        of_all = np.minimum(of_all, common)
         deviations[:, 1:][deviations[:, 1:] == deviations[:, :-1]] = np.nan
         deviations.sort()
         return cls(median, np.minimum(of_all, _quantile(deviations, BULK, _count(deviations))))
@@ -84,6 +88,13 @@ def power_sums(values: Array, counted: Array, origin: Array, bulk: Bulk | None) 
     return total
 
 
-def usual_length(lengths: Array, share: float = USUAL_LENGTH) -> int:
-    """The length that all but the longest few episodes stay within."""
-    return int(np.quantile(lengths, share, method="lower"))
+def longest_length(lengths: Array) -> int:
+    """The length that all but one or two episodes stay within."""
+    return int(np.sort(lengths)[max(len(lengths) - LEAST_EVENTS, (len(lengths) - 1) // 2)])
+
+
+def usual_length(lengths: Array) -> int:
+    """The length that nearly all episodes stay within, and those of half the steps."""
+    ordered = np.sort(lengths).clip(max=longest_length(lengths))
+    by_steps = ordered[np.searchsorted(ordered.cumsum(), ordered.sum() / 2)]
+    return int(max(np.quantile(ordered, USUAL_LENGTH, method="lower"), by_steps))

@@ -15,7 +15,7 @@ from marl_offline.data.batching.rare_rewards import pool_rare_rewards
 from marl_offline.data.building.rows import build_dataset
 from marl_offline.data.dataset import ROW_FIELDS, Dataset, Ending
 from marl_offline.data.io.loading import LoadOptions, load_dataset
-from marl_offline.data.robust import usual_length
+from marl_offline.data.robust import longest_length
 from marl_offline.data.transforms.team_data import team_data
 from marl_offline.errors import DataWarning, InputError
 from marl_offline.estimation.behaviour import Behaviour
@@ -33,7 +33,6 @@ from marl_offline.threads import cpu_threads, default_threads
 
 Source = Policy | PathLike
 MIN_EPISODES = 10
-WHOLE_EPISODES = 0.99  # the share that the horizon covers
 MIN_STEPS, STEPS_PER_HORIZON = 2000, 20  # values travel back by about a step in five updates
 TOGETHER = 4  # policies whose critics are stacked
 FIXED: Row = {"optimiser": "adam", "schedule": "cosine", "activation": "silu"}
@@ -65,7 +64,9 @@ def estimate(runs: Source | Sequence[Source], data: Any, **options: Any) -> list
         rows = _estimates(policies, JointLog(_within_horizon(logs)), config)
     ranks = stats.rankdata([-row["value"] for row in rows], "min").tolist()
     return [
-        {"run": name, "rank": int(rank)} | row | {"trained_on_data": trained}
+        {"run": name, "rank": int(rank)}
+        | row
+        | {"data_return": logs.mean_return, "trained_on_data": trained}
         for name, rank, row, trained in zip(names, ranks, rows, seen, strict=True)
     ]
 
@@ -93,11 +94,11 @@ def _loaded(source: Any, config: EstimateConfig, policies: dict[str, Policy]) ->
 
 
 def _within_horizon(data: Dataset) -> Dataset:
-    """The logs without glitched rewards, and with the few longest episodes timed out."""
+    """The logs without glitched rewards, and with one or two long episodes timed out."""
     data, notes = pool_rare_rewards(data)
     for note in notes:
         warnings.warn(note, DataWarning, stacklevel=3)
-    horizon = usual_length(data.lengths, WHOLE_EPISODES)
+    horizon = longest_length(data.lengths)
     if not (longer := data.lengths > horizon).any():
         return data
     kept = data.elapsed() <= horizon

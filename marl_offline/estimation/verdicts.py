@@ -55,7 +55,6 @@ def verdicts(
             "coverage": support.coverage,
             "covered": support.coverage >= COVERED,
             "notes": [*_notes(found[method], found["dr"], support, obstacle, model)],
-            "data_return": log.source.mean_return,
             "horizon": log.horizon,
         }
 

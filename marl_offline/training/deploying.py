@@ -5,6 +5,7 @@ two signs of that. The greedy policy rests far more than its own probabilities d
 repeat exactly, so that it could go round in a loop. Neither counts where resting pays.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,7 @@ LEAST_ACTIVITY = 2 / 3  # of the sampling policy's
 LEAST_REPEATS = 0.01  # of the steps
 FEW_LEVELS = 0.05  # distinct values for each step, as on a grid
 COMMON = 1.2  # times an even share
-BETTER_PAY = 0.1  # deviations
+FROZEN, LEAST_MOVES = 0.1, 10  # the same, for one agent or for first steps, and the evidence
 
 
 def deploy(
@@ -52,6 +53,8 @@ class LoggedSteps:
         span = (windows.burn_in + windows.length + 1) * data.team.observation_width
         most = max(1, min(MOST_STEPS, SAMPLE_VALUES // span) // len(data.team))
         self.rows = np.flatnonzero(data.is_step)[spaced_rows(data.steps, most)]
+        starts = data.first_rows[spaced_rows(data.episodes, -(-most // 8))]
+        self.rows, self.starts = np.append(starts, self.rows), len(starts)
         self.acted = torch.from_numpy(data.present[self.rows])
         self.followed = self.acted & torch.from_numpy(data.present[self.rows + 1])
         self.seen = self._observed(self.rows)
@@ -66,11 +69,11 @@ class LoggedSteps:
         logged, greedy, sampled = self._choices()
         usual = (logged == greedy).all(-1) & self.acted
         if (rest := self._resting_slot(logged)) is not None:
-            moves = [(~own[..., rest])[self.acted].sum() for own in (greedy, sampled)]
-            if moves[0] < LEAST_ACTIVITY * moves[1] and not self._pays(usual & logged[..., rest]):
+            moves = torch.stack([~greedy[..., rest], ~sampled[..., rest]]) & self.acted
+            if self._stalls(moves) and not self._pays(usual & logged[..., rest], torch.median):
                 return "sample"
         looped, repeats = self._repeats()
-        return "break_loops" if repeats and not self._pays(usual & looped) else "greedy"
+        return "break_loops" if repeats and not self._pays(usual & looped, torch.mean) else "greedy"
 
     def _observed(self, rows: np.ndarray) -> Tensor:
         sampler = self.algorithm.sampler
@@ -94,8 +97,17 @@ class LoggedSteps:
             return None
         own, others = (part.T @ sizes / part.sum(0)[:, None] for part in (taken, 1 - taken))
         rest = int((own / (own + others)).nanmean(1).nan_to_num(1).argmin())
-        common = taken[:, rest].sum() > COMMON * taken.sum(0).mean()
+        by_agent = (logged & self.acted[..., None]).sum(0).float()
+        counts = torch.cat([by_agent[by_agent.sum(1) >= LEAST_STEPS], by_agent.sum(0)[None]])
+        common = (counts[:, rest] > COMMON * counts.mean(1)).any()
         return rest if common and (own[rest] < STILLNESS * others[rest]).any() else None
+
+    def _stalls(self, moves: Tensor) -> bool:
+        """Whether greedy play, the first of two, moves far less in all, at starts or alone."""
+        greedy, sampled = moves.sum((1, 2))
+        parts = torch.cat([moves.sum(1), moves[:, : self.starts].sum((1, 2))[:, None]], 1)
+        frozen = (parts[0] < FROZEN * parts[1]) & (parts[1] >= LEAST_MOVES)
+        return bool(greedy < LEAST_ACTIVITY * sampled or frozen.any())
 
     def _repeats(self) -> tuple[Tensor, bool]:
         """The steps that close a loop, and whether observations change and can repeat exactly."""
@@ -116,11 +128,10 @@ class LoggedSteps:
         )
         return looped, bool(can_repeat and (self.changes * self.watch.weights)[self.followed].any())
 
-    def _pays(self, resting: Tensor) -> bool:
-        """Whether these steps earn more than the others, as when a goal is held."""
+    def _pays(self, resting: Tensor, typical: Callable[[Tensor], Tensor]) -> bool:
+        """Whether such steps earn more than the logger did, as when a goal is held."""
         sampler = self.algorithm.sampler
         rewards = torch.from_numpy(sampler.data.rewards[self.rows]).double()
         if sampler.windows.team_reward:
             rewards = rewards.mean(1, keepdim=True).expand_as(rewards)
-        gain = rewards[resting].mean() - rewards[self.acted & ~resting].mean()
-        return bool(gain > BETTER_PAY * rewards[self.acted].std(correction=0))
+        return bool(typical(rewards[resting]) > rewards[self.acted].mean() + 1e-9)

@@ -14,6 +14,8 @@ from marl_offline.data.robust import usual_length
 from marl_offline.errors import DataWarning, InputError
 from marl_offline.rollout.environments.interface import Environment
 
+LEAST_HORIZON = 10
+
 
 def refuse_other_actions(algorithm: type[Algorithm], task: Dataset | Environment) -> None:
     if (kind := task.team.action_kind) not in algorithm.actions:
@@ -46,7 +48,9 @@ def learned_from(algorithm: type[Algorithm], config: AlgorithmConfig, data: Data
     data.require_rewards(algorithm.name)
     if not config.robust:
         return data
-    data, notes = pool_rare_rewards(data, config.isolated)
+    discount = config.discount if isinstance(config, CriticConfig) else 1
+    horizon = usual_length(data.lengths) if discount in ("auto", 1) else 1 / (1 - float(discount))
+    data, notes = pool_rare_rewards(data, config.isolated, max(horizon, LEAST_HORIZON))
     for note in notes:
         warnings.warn(note, DataWarning, stacklevel=2)
     return data

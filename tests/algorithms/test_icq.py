@@ -188,7 +188,7 @@ def test_early_steps_count_more_in_the_policy():
 
 
 def test_early_focus_fades_with_the_share_of_episodes_that_end_early():
-    data = episodes_of([([(0, 0, 0), (0, 1, 0)], 0), ([(0, 0, 0)], 0)] * 2, Discrete(n=2), 1)
+    data = episodes_of([([(0, 0, 0), (0, 1, 0)], 0), ([(0, 0, 0)], 0)] * 3, Discrete(n=2), 1)
     icq = trained("icq", data, temperature=1e6, **EXACT | {"early_focus": 4})
     np.testing.assert_allclose(policy_of(icq), normalised([2, np.exp(-1)]), atol=0.03)
 

@@ -130,3 +130,27 @@ def test_the_top_of_sparse_returns_is_the_successes(algo):
     ends = np.ones(1000, bool)
     data = mo.from_arrays(np.ones((1000, 1)), actions, actions, terminated=ends, action_space=TWO)
     assert chosen(data, [[1]], algo, top=0.5) == 1
+
+
+@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("flaw", ["a ruinous action", "one cell of a rare action", "corrupt rows"])
+def test_huge_rewards_do_not_drown_the_daily_choice(flaw, seed):
+    seen, actions, rewards = signals(seed)
+    actions[::200] = 2
+    if flaw == "corrupt rows":
+        seen[5::2000] = rewards[5::2000] = -9999
+    else:
+        rewards[:: 200 if flaw == "a ruinous action" else 8000] = -99_999
+    data = mo.from_arrays(seen, actions, rewards, time_limit=10, action_space={"discrete": 3})
+    assert share_right(data, "icq", seed) > 0.9
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_losses_that_are_few_for_each_agent_add_up_over_the_team(seed):
+    rng = np.random.default_rng(seed)
+    seen, risky = rng.normal(size=(2000, 6, 2)), rng.random((2000, 6)) < 0.3
+    rewards = 1.0 * risky
+    for agent in range(6):
+        rewards[rng.choice(np.flatnonzero(risky[:, agent]), 2), agent] = -2000
+    data = mo.from_arrays(seen, risky * 1, rewards, time_limit=10, action_space=TWO)
+    assert chosen(data, seen[:100, 0], seed=seed, steps=200).mean() < 0.05

@@ -7,6 +7,7 @@ import torch
 import marl_offline as mo
 from marl_offline.data.batching.rare_rewards import pool_rare_rewards
 from marl_offline.data.batching.scaling import Scaling, squash, unsquash
+from marl_offline.data.robust import usual_length
 
 pytestmark = pytest.mark.filterwarnings("ignore::marl_offline.errors.DataWarning")
 STEPS, TWO = 6000, {"discrete": 2}
@@ -149,3 +150,26 @@ def test_the_only_reward_of_a_sparse_task_is_kept():
         np.ones((500, 1)), np.zeros(500), rewards, time_limit=20, action_space=TWO
     )
     assert pool_rare_rewards(data) == (data, [])
+
+
+def test_a_glitch_among_equal_step_costs_is_left_out():
+    rewards = np.where(np.arange(500) == 45, -9999, -1.0)
+    data = mo.from_arrays(
+        np.ones((500, 1)), np.zeros(500), rewards, time_limit=20, action_space=TWO
+    )
+    assert (pool_rare_rewards(data)[0].rewards[data.is_step] == -1).all()
+
+
+def test_scattered_glitches_do_not_set_the_scale_of_a_rare_flag():
+    values = arrays(0, "rare flag")
+    before = Scaling.of_inputs(logged(values, time_limit=60), [0]).observation.scale
+    values["observations"][::150] = np.random.default_rng(0).uniform(1e8, 1e9, (40, 2))
+    after = Scaling.of_inputs(logged(values, time_limit=60), [0]).observation.scale
+    np.testing.assert_allclose(after, before, rtol=0.05)
+
+
+@pytest.mark.parametrize(
+    ("lengths", "usual"), [([25] * 19 + [200] * 2, 25), ([10] * 500 + [400] * 20, 400), ([7], 7)]
+)
+def test_the_usual_length_follows_most_of_the_data_but_not_two_episodes(lengths, usual):
+    assert usual_length(np.array(lengths)) == usual

@@ -1,85 +1,109 @@
 """Rewards far beyond the others, turned into what a step could expect of them.
 
 A loss of 1,000 at one step in 200 is a cost of 5 for each such step. The true values are the same
-for either, but the spike drowns every other signal. So a tree finds the steps that share a risk,
-splitting only on significant evidence, and each leaf's steps share its losses in full. An outlier
-stays where it is if its place is predictable. One that stands alone and unexplained is set aside.
+for either, but the spike drowns every other signal. So the steps that share a risk share its
+losses, in full. An outlier stays where it is if its place is predictable. One that stands alone
+and unexplained is left out.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
-from scipy import special
 
+from marl_offline.data.batching.risks import Circumstances, Leaf, Views, clustered, leaves
 from marl_offline.data.dataset import Dataset
-from marl_offline.data.robust import BULK, FENCE, LEAST_EVENTS, SAMPLE_VALUES, Bulk, spaced_rows
+from marl_offline.data.robust import BULK, FENCE, LEAST_EVENTS, Bulk
 from marl_offline.data.spaces import Array
 
-SIGNIFICANCE = 0.05
-BINS = 16
 MAX_NOTES = 3
-MAX_DEPTH = 12
-SAMPLE_ROWS, MAX_PROBES, NEIGHBOURS = (2000, 20_000), 500, 10
 
 
-def pool_rare_rewards(data: Dataset, isolated: bool = False) -> tuple[Dataset, list[str]]:
+def pool_rare_rewards(
+    data: Dataset, isolated: bool = False, horizon: float = np.inf
+) -> tuple[Dataset, list[str]]:
     """The data as critics learn from it, and notes on the outliers that nothing explains.
 
-    An `isolated` agent's rewards are explained by its own observations and actions alone.
+    An `isolated` agent's rewards are explained by its own steps alone. An action's loss is softened
+    beyond what `horizon` steps of usual rewards could make up for, which changes no choice.
     """
+    agents = np.arange(len(data.team))
+    shared = not isolated and bool((data.rewards == data.rewards[:, :1]).all())
     rewards, notes = data.rewards, []
-    for agent in range(len(data.team)):
-        own = data.rewards[:, agent]
-        if not isolated and agent and np.array_equal(own, data.rewards[:, agent - 1]):
-            if rewards is not data.rewards:  # a copy of the team's reward
-                rewards[:, agent] = rewards[:, agent - 1]
+    for group in agents[:, None] if isolated else [agents[:1] if shared else agents]:
+        paid = data.is_step[:, None] & (data.present[:, group] | (data.rewards[:, group] != 0))
+        excess = _excess(data.rewards[:, group], paid)
+        if excess is None:
             continue
-        paid = data.is_step & (data.present[:, agent] | (own != 0))
-        rows = np.flatnonzero(paid)
-        circumstances = Circumstances(
-            data, rows, slice(agent, agent + 1) if isolated else slice(None)
-        )
-        if len(rows) and (found := _pooled(own[rows].astype(float), circumstances)):
-            rewards = np.array(rewards) if rewards is data.rewards else rewards
-            rewards[rows, agent] = found[0]
-            notes += [_note(data, rows[events], own) for events in found[1]]
-    if rewards is data.rewards:
-        return data, []
-    return data.changed(rewards=rewards), notes[:MAX_NOTES]
+        rows, places = np.nonzero(paid)
+        views: Views = ("own",) if isolated else ("team",) if shared else ("own", "team")
+        known = Circumstances(data, rows, group[places], views)
+        usual = data.rewards[rows, known.agents] - excess[paid]
+        reach = horizon * np.ptp(np.append(usual, 0))
+        amounts, unexplained = _pooled(known, excess[paid], reach)
+        rewards = np.array(rewards) if rewards is data.rewards else rewards
+        if shared:
+            rewards[rows] = (usual + amounts)[:, None]
+        else:
+            rewards[rows, known.agents] = usual + amounts
+        notes += [_note(known, *found) for found in unexplained]
+    return data if rewards is data.rewards else data.changed(rewards=rewards), notes[:MAX_NOTES]
 
 
-def _pooled(rewards: Array, circumstances: "Circumstances") -> tuple[Array, list[Array]] | None:
-    """The new rewards and the unexplained events, if outliers make most of the variance."""
-    bulk = Bulk.of(rewards[:, None])
-    usual = bulk.holds(rewards)
-    excess = np.where(usual, 0, rewards - rewards[usual].mean())
-    # Where the others are all alike, a lone reward is the only signal.
-    if not 0 < rewards[usual].var() * usual.sum() < np.square(excess).sum():
-        return None
-    pooled, unexplained = rewards - excess, []
+def _excess(rewards: Array, paid: Array) -> Array | None:
+    """`[row, agent]`: outliers less the agent's usual reward, if they make most of the variance."""
+    excess, squares, level = np.zeros(rewards.shape), 0.0, 0.0
+    for agent in np.flatnonzero(paid.any(0)):
+        own = rewards[paid[:, agent], agent].astype(float)
+        usual = Bulk.of(own[:, None]).holds(own)
+        excess[paid[:, agent], agent] = np.where(usual, 0, own - own[usual].mean())
+        squares, level = squares + own[usual].var() * usual.sum(), level + np.abs(own[usual]).sum()
+    # Where all the others are 0, a lone reward is the only signal.
+    return excess if level and np.square(excess).sum() > squares else None
+
+
+def _pooled(
+    known: Circumstances, excess: Array, reach: float
+) -> tuple[Array, list[tuple[Array, bool]]]:
+    """What each step bears of the excess, and the unexplained events, with whether they count."""
+    everywhere, pooled, unexplained = Leaf(np.arange(len(excess))), np.zeros_like(excess), []
+    if len(corrupt := _in_corrupt_rows(known, np.flatnonzero(excess))):
+        excess[corrupt] = 0
+        unexplained.append((corrupt, False))
+    avoidable = np.zeros_like(excess)
     for events in _by_size(excess):
         amounts = np.zeros_like(excess)
         amounts[events] = excess[events]
-        leaves = _leaves(circumstances, np.arange(len(rewards)), np.abs(amounts))
-        risky = [leaf for leaf in leaves if 0 < np.mean(amounts[leaf] != 0) <= 1 - BULK]
-        if _clustered(circumstances, risky, amounts != 0):
-            risky = []
-        for leaf in risky:
-            whole = len(leaf) == len(rewards)
-            unexplained += [events] * whole
-            amounts[leaf] = 0 if whole and len(events) < LEAST_EVENTS else amounts[leaf].mean()
+        found = list(leaves(known, everywhere, np.abs(amounts)))
+        rare = [leaf.steps for leaf in found if 0 < np.mean(amounts[leaf.steps] != 0) <= 1 - BULK]
+        for steps in [] if clustered(known, rare, amounts != 0) else rare:
+            counts = len(steps) < len(excess) or len(events) >= LEAST_EVENTS
+            unexplained += [(events, counts)] * (len(steps) == len(excess))
+            amounts[steps] = counts * amounts[steps].mean()
         pooled += amounts
+        for leaf in found:
+            avoidable[leaf.steps] += leaf.chosen * amounts[leaf.steps].clip(max=0)
+    # Only another outlier could make up for so large a loss, or be worse.
+    if (far := avoidable < -reach).any() and np.abs(pooled - avoidable).max() < reach:
+        pooled[far] -= avoidable[far] + reach * (2 + reach / avoidable[far])
     return pooled, unexplained
 
 
-def _note(data: Dataset, rows: Array, rewards: Array) -> str:
-    found = f"The reward of {rewards[rows[-1]]:g} at {data.locate(rows[-1])}"
-    if len(rows) < LEAST_EVENTS:
+def _in_corrupt_rows(known: Circumstances, events: Array) -> Array:
+    """Those whose number also fills the agent's observation, as a failed reading's code does."""
+    place = known.rows[events], known.agents[events]
+    same = known.data.observations[place] == known.data.rewards[place][:, None]
+    return events[(same.mean(1) > 0.5) & (same.sum(1) > 1)]
+
+
+def _note(known: Circumstances, events: Array, counts: bool) -> str:
+    data, row = known.data, known.rows[events[-1]]
+    found = f"The reward of {data.rewards[row, known.agents[events[-1]]]:g} at {data.locate(row)}"
+    found += f", like {len(events) - 1:,} more," * (len(events) > 1)
+    if not counts:
         return f"{found} is far from the others and unexplained, so it is left out as a glitch."
     return (
-        f"{found} and {len(rows) - 1:,} like it are far from the others and unexplained, so all "
-        "steps share them. If they stand for missing values, declare that in the mapping."
+        f"{found} is far from the others and unexplained, so all steps share it. If it stands for "
+        "a missing value, declare that in the mapping."
     )
 
 
@@ -92,112 +116,3 @@ def _by_size(excess: Array) -> Iterator[Array]:
             yield from np.split(
                 events, 1 + np.flatnonzero(sizes[events[1:]] > FENCE * sizes[events[:-1]])
             )
-
-
-@dataclass(frozen=True)
-class Circumstances:
-    """What is known of some steps: the actions, and then where they were taken and led to."""
-
-    data: Dataset
-    rows: Array
-    agents: slice
-
-    def actions(self, steps: Array) -> Array:
-        """`[step, column]`, with a flag for each choice of a discrete action that has over two."""
-        stored = self.data.actions[self.rows[steps], self.agents]
-        choices = self.data.team.action_slots().shape[1] // stored.shape[-1]
-        flags = stored[..., None] == np.arange(choices) if choices > 2 else stored
-        return flags.reshape(len(steps), -1)
-
-    def states(self, steps: Array) -> Array:
-        data, rows, agents = self.data, self.rows[steps], self.agents
-        last = ~data.is_step[rows + 1, None]
-        parts = [data.observations[rows, agents], data.terminals[rows, agents], last]
-        parts.append(data.observations[rows + 1, agents])
-        if data.state is not None and agents == slice(None):
-            parts.append(data.state[rows])
-        return np.hstack([part.reshape(len(rows), -1) for part in parts])
-
-    def sample(self, hit: Array) -> tuple[Array, Array]:
-        """The places of some events and some other steps, and how many steps each stands for."""
-        most = int(np.clip(SAMPLE_VALUES // self.states(np.arange(1)).size, *SAMPLE_ROWS))
-        kinds = [places for places in (np.flatnonzero(hit), np.flatnonzero(~hit)) if len(places)]
-        taken = [places[spaced_rows(len(places), most)] for places in kinds]
-        counts = [np.full(len(t), len(k) / len(t)) for t, k in zip(taken, kinds, strict=True)]
-        return np.concatenate(taken), np.concatenate(counts)
-
-
-def _leaves(known: Circumstances, steps: Array, sizes: Array, depth: int = 0) -> Iterator[Array]:
-    """Sets of steps, within which no single column tells how often or how large the events are."""
-    hit = sizes[steps] > 0
-    if not 0 < hit.mean() <= 1 - BULK or depth == MAX_DEPTH:
-        yield steps
-        return
-    places, counts = known.sample(hit)
-    splits = [
-        (*_best_split(read(steps[places]), sizes[steps[places]], counts), read)
-        for read in (known.actions, known.states)
-    ]
-    evidence, column, threshold, read = max(splits, key=lambda split: split[0])
-    if evidence < -np.log(SIGNIFICANCE):
-        yield steps
-        return
-    parts = np.array_split(steps, -(-len(steps) // len(places)))
-    below = np.concatenate([read(part)[:, column] <= threshold for part in parts])
-    for side in (below, ~below):
-        yield from _leaves(known, steps[side], sizes, depth + 1)
-
-
-def _best_split(columns: Array, sizes: Array, counts: Array) -> tuple[float, int, float]:
-    """The log likelihood ratio less the log of the number of tries, the column and its threshold.
-
-    Events come at a steady rate with exponential sizes, on each side or in the whole.
-    """
-    ordered = np.sort(columns, 0).astype(float)
-    inner = ordered[np.arange(1, BINS) * len(ordered) // BINS]
-    below_top = np.where(ordered < ordered[-1], ordered, ordered[0]).max(0)
-    flag_like = (ordered[1] == ordered[0]) | (ordered[-2] == ordered[-1])
-    ends = np.where(flag_like, [ordered[0], below_top], inner[[0, -1]])
-    thresholds = np.sort(np.minimum(np.vstack([inner, ends]), below_top), 0)
-    tries = (1 + (np.diff(thresholds, axis=0) > 0).sum(0))[ordered[0] < ordered[-1]].sum()
-    if not tries:
-        return -np.inf, 0, 0
-    amounts = np.stack([np.ones_like(sizes), sizes > 0, sizes]) * counts
-    whole = amounts.sum(1)[:, None, None]
-    below = np.stack([amounts @ (columns <= row) for row in thresholds], 1)
-    gains = _likelihood(*below) + _likelihood(*(whole - below)) - _likelihood(*whole)
-    row, column = np.unravel_index(gains.argmax(), gains.shape)
-    return gains[row, column] - np.log(tries), int(column), float(thresholds[row, column])
-
-
-def _likelihood(steps: Array, events: Array, total: Array) -> Array:
-    with np.errstate(divide="ignore", invalid="ignore"):
-        return np.where(events > 0.5, events * np.log(events**2 / (steps * total)), 0)
-
-
-def _clustered(known: Circumstances, leaves: list[Array], hit: Array) -> bool:
-    """Whether events lie near each other in the leaves, in a way that no single column shows."""
-    counts = [
-        _neighbouring_events(known, leaf, hit[leaf]) for leaf in leaves if hit[leaf].sum() > 1
-    ]
-    found, expected = np.sum([(0, 0), *counts], 0) / 2  # neighbours are mostly mutual
-    return found > 2 * expected and special.gammainc(found, expected) < SIGNIFICANCE**2
-
-
-def _neighbouring_events(known: Circumstances, steps: Array, hit: Array) -> tuple[int, float]:
-    """How many of the events' neighbours in other episodes are events, and how many by chance."""
-    places, _ = known.sample(hit)
-    steps, hit = steps[places], hit[places]
-    points = np.hstack([known.actions(steps), known.states(steps)]).astype(float)
-    bulk = Bulk.of(points)
-    points = np.arcsinh((points - bulk.median) / np.where(bulk.reach > 0, bulk.reach, np.inf))
-    probes, episodes = (
-        spaced_rows(hit.sum(), MAX_PROBES),
-        np.searchsorted(known.data.final_rows, known.rows[steps]),
-    )
-    distances = np.square(points).sum(1) - 2 * points[probes] @ points.T
-    distances += np.random.default_rng(0).random(distances.shape) * 1e-6  # ties fall at random
-    distances[episodes[probes, None] == episodes] = np.inf
-    nearest = distances.argpartition(min(NEIGHBOURS, len(steps) - 1))[:, :NEIGHBOURS]
-    found = (hit[nearest] & np.isfinite(np.take_along_axis(distances, nearest, 1))).sum()
-    return found, nearest.size * hit.mean()

@@ -16,6 +16,7 @@ from marl_offline.settings import Positive
 LINEAR = 5.0  # deviations, beyond which a robust input grows with its logarithm
 CLIP = 10.0  # deviations, at which a plain one stops
 LARGEST = 1e30
+GLITCHED_ACTIONS = 0.002  # more outliers than this share are real
 LOOSE_BOUND = 20.0  # times the largest logged action
 RewardScale = Positive | Literal["auto", "horizon", "range"]
 
@@ -165,7 +166,8 @@ def _action_range(data: Dataset, robust: bool) -> Array:
         bulk = bulks(data.actions, acted, list(range(len(data.team))))
         inside = power_sums(data.actions, acted, bulk.median, bulk)[0]
         outliers = np.where(bulk.reach > 0, acted.sum(0)[:, None] - inside, np.inf)
-        usual = Bulk(bulk.median, np.where(outliers < LEAST_EVENTS, bulk.reach, np.inf))
+        glitches = np.maximum(LEAST_EVENTS, GLITCHED_ACTIONS * acted.sum(0)[:, None])
+        usual = Bulk(bulk.median, np.where(outliers < glitches, bulk.reach, np.inf))
         chunks = ((np.where(usual.holds(own), own, bulk.median), mask) for own, mask in chunks)
     logged = np.nan_to_num(masked_range(chunks), posinf=0, neginf=0)
     # A bound far beyond any logged action, infinite or not, would squeeze them to a point.

@@ -1,7 +1,9 @@
 """Adds an algorithm from outside the package, and runs it in every sharing mode.
 
 It is critic-regularised regression (Wang et al., 2020): clone only the logged actions that the
-critic rates above the policy's average.
+critic rates above the policy's average. From this folder, the command line takes it too:
+
+    PYTHONPATH=. marl-offline train algo=own_algorithm:CRR data=PATH out=DIR
 """
 
 import torch
@@ -20,7 +22,9 @@ class CRRConfig(ReturnsConfig):
 
 
 class CRR(Algorithm):
-    name = "crr"
+    """Clones the logged actions that beat the policy's average."""
+
+    name = "crr"  # optional: `algo=` also takes the class, or module:Class
     Config = CRRConfig
 
     def build(self):
@@ -44,5 +48,5 @@ class CRR(Algorithm):
 if __name__ == "__main__":
     data = mo.collect("spread", "medium", episodes=2000)
     for sharing in ("shared", "grouped", "independent"):
-        run = mo.train(algo="crr", data=data, env="spread", sharing=sharing, steps=3000)
+        run = mo.train(algo=CRR, data=data, env="spread", sharing=sharing, steps=3000)
         print(f"{sharing}: {run.result['evaluation']['mean_return']:.2f}")

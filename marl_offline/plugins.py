@@ -31,13 +31,17 @@ def import_named(module: str) -> ModuleType:
         raise InputError(f"Cannot import {module}: {error}") from error
 
 
+def script_name() -> str:
+    """The name that imports the running script. A notebook has none."""
+    script = vars(sys.modules["__main__"])
+    if not script.get("__file__"):
+        return "__main__"
+    return script["__spec__"].name if script.get("__spec__") else Path(script["__file__"]).stem
+
+
 def module_of(part: type) -> str:
     """The name that imports a class's module, also if that is the running script."""
-    script = sys.modules.get(part.__module__)
-    if part.__module__ != "__main__" or not getattr(script, "__file__", None):
-        return part.__module__
-    spec = getattr(script, "__spec__", None)
-    return spec.name if spec else Path(vars(script)["__file__"]).stem
+    return script_name() if part.__module__ == "__main__" else part.__module__
 
 
 class Registry(Generic[Part]):
@@ -75,7 +79,7 @@ class Registry(Generic[Part]):
             if choice in self.given:
                 return choice
             module, _, name = choice.partition(":")
-            choice = getattr(import_named(module), name, None)
+            choice = self._imported(choice) or getattr(import_named(module), name, None)
             if choice is None:
                 raise InputError(f"The module {module} has no '{name}'.")
         if not (isinstance(choice, type) and issubclass(choice, self.base)):

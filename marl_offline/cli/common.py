@@ -18,9 +18,10 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 POSITIONAL = {"config", "policy", "run", "source"}  # what the functions call their first argument
+WORDS_HELP = "Settings. Keys may be dotted. modules=A,B first imports modules of your own."
 Words = Annotated[
     list[str] | None,
-    typer.Argument(metavar="[CONFIG.yaml] [KEY=VALUE]...", help="Settings. Keys may be dotted."),
+    typer.Argument(metavar="[CONFIG.yaml] [KEY=VALUE]...", help=WORDS_HELP),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON value and nothing else.")]
 
@@ -48,7 +49,8 @@ def is_setting(word: str) -> bool:
 
 
 def read_settings(words: list[str] | None, *required: str) -> dict[str, Any]:
-    """Settings from an optional YAML file, then from `key=value` words."""
+    """Settings from an optional YAML file, then from `key=value` words. Imports any `modules`."""
+    from marl_offline.own_modules import import_modules
     from marl_offline.settings import merge, parse_words, read_yaml
 
     words = words or []
@@ -61,7 +63,19 @@ def read_settings(words: list[str] | None, *required: str) -> dict[str, Any]:
     for key in required:
         if settings.get(key) is None:
             raise InputError(f"The setting '{key}' is required, as in {key}=...")
+    with redirect_stdout(sys.stderr):
+        import_modules(settings.pop("modules", None))
     return settings
+
+
+def read_run_settings(words: list[str] | None, *required: str) -> dict[str, Any]:
+    """For a verb that opens a run, where a part's `module:Class` only names the module."""
+    from marl_offline.own_modules import class_paths, import_parts
+
+    settings = read_settings(words, *required)
+    with redirect_stdout(sys.stderr):
+        import_parts(settings)
+    return {key: value for key, value in settings.items() if key not in class_paths(settings)}
 
 
 def resumable(work: Callable[[], Any]) -> Callable[[], Any]:

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 import marl_offline as mo
-from marl_offline.cli.common import Json, Words, answer, app, as_text, read_settings
+from marl_offline.cli.common import Json, Words, answer, app, as_text, read_run_settings
 from marl_offline.errors import InputError
 
 RunsAndWords = Annotated[
@@ -27,7 +27,7 @@ def estimate(words: RunsAndWords, as_json: Json = False) -> None:
         return not word.endswith((".yaml", ".yml")) and ("=" not in word or Path(word).exists())
 
     runs = list(takewhile(is_run, words))
-    settings = read_settings(words[len(runs) :], "data")
+    settings = read_run_settings(words[len(runs) :], "data")
     if not runs or "runs" in settings:
         raise InputError("Give the run folders right after the verb, without runs=.")
     answer(lambda: mo.estimate(runs, **settings), as_json, ranking_text)
@@ -40,7 +40,7 @@ def export(run: Path, words: Words = None, as_json: Json = False) -> None:
     RUN out=policy.onnx|policy.pt2 [agent=NAME] [present=true]
     [acting=greedy|sample|break_loops|TEMPERATURE]
     """
-    settings = read_settings(words, "out")
+    settings = read_run_settings(words, "out")
 
     def render(made: dict[str, Any]) -> str:
         tensors = {

@@ -9,6 +9,7 @@ from marl_offline.cli.common import (
     answer,
     app,
     dataset_result,
+    read_run_settings,
     read_settings,
     resumable,
 )
@@ -50,5 +51,5 @@ def recover_rewards(run: Path, words: Words = None, as_json: Json = False) -> No
 
     RUN [data=PATH] out=PATH
     """
-    settings = read_settings(words, "out")
+    settings = read_run_settings(words, "out")
     answer(lambda: dataset_result(mo.recover_rewards(run, **settings), settings["out"]), as_json)

@@ -4,7 +4,17 @@ from pathlib import Path
 from typing import Any
 
 import marl_offline as mo
-from marl_offline.cli.common import Json, Words, answer, app, as_text, read_settings, resumable
+from marl_offline.cli.common import (
+    Json,
+    Words,
+    answer,
+    app,
+    as_text,
+    read_run_settings,
+    read_settings,
+    resumable,
+)
+from marl_offline.errors import unknown
 
 
 @app.command()
@@ -24,12 +34,17 @@ def evaluate(run: Path, words: Words = None, as_json: Json = False) -> None:
 
     RUN [env=ENV] [episodes=N] [seed=S] [acting=greedy|sample|break_loops|TEMPERATURE]
     """
-    answer(lambda: mo.evaluate(run, **read_settings(words)), as_json)
+    answer(lambda: mo.evaluate(run, **read_run_settings(words)), as_json)
 
 
 @app.command("list")
-def list_(as_json: Json = False) -> None:
-    """List algorithms, built-in environments and dataset formats."""
+def list_(words: Words = None, as_json: Json = False) -> None:
+    """List algorithms, built-in environments and dataset formats.
+
+    [modules=A,B]
+    """
+    for key in read_settings(words):
+        raise unknown("setting", key, ["modules"])
 
     def render(found: dict[str, Any]) -> str:
         return as_text(

@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from marl_offline.algorithms import find_algorithm, name_algorithm
 from marl_offline.algorithms.config import CriticConfig
 from marl_offline.data.batching.sampling import Windows
 from marl_offline.data.batching.scaling import Scaling
@@ -14,6 +15,7 @@ from marl_offline.errors import DataWarning, InputError
 from marl_offline.online.config import FinetuneConfig
 from marl_offline.online.trained import TrainedRun
 from marl_offline.online.trainer import OnlineTrainer, opened
+from marl_offline.own_modules import import_modules, import_parts
 from marl_offline.rollout.behaviours import BehaviourFactory, policy_behaviour
 from marl_offline.rollout.environments.opening import Environment
 from marl_offline.rollout.evaluation import reusable_options
@@ -35,13 +37,18 @@ def finetune(run: Any, env: Any = None, **overrides: Any) -> Run:
     Its settings and data are the defaults. With `out`, the new run is kept in that folder, and
     repeating the call continues it.
     """
-    start, overrides = TrainedRun(run), merge(overrides)
+    overrides = merge(overrides)
+    import_modules(overrides.pop("modules", None))
+    import_parts(overrides)
+    start = TrainedRun(run)
     if not issubclass(start.algorithm.Config, CriticConfig):
         raise InputError(f"finetune needs a critic, and {start.algorithm.name} has none.")
     values = merge(_defaults(start), reusable_options(start.policy, env, overrides), overrides)
     source, folder = values.pop("data"), folder_at(values.pop("out", None))
     if folder and folder.path.resolve().is_relative_to(start.path.resolve()):
         raise InputError(f"finetune leaves {start.path} as it is. Choose an 'out' outside it.")
+    if find_algorithm(name_algorithm(values["algo"])) is start.algorithm:
+        values["algo"] = start.settings["algo"]  # under whichever name
     _refuse_changes(start, values, ["algo"])  # first, since the other settings are its own
     config = Config.parse(values, FinetuneConfig)
     _refuse_changes(start, config.values(), config.learning.fixed_options())

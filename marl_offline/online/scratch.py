@@ -39,7 +39,8 @@ def train_online(config: PathLike | None = None, **overrides: Any) -> Run:
     source, env, out = (values.pop(key, None) for key in ("data", "env", "out"))
     if not isinstance(values.get("algo"), str | type):
         raise InputError("The setting 'algo' is required: dqn, sac_n or a2c, for example.")
-    parsed = Config.parse(DEFAULTS.get(values["algo"], {}) | values, ScratchConfig)
+    algo = Config.parse(values, ScratchConfig).run.algo
+    parsed = Config.parse(DEFAULTS.get(algo, {}) | values, ScratchConfig)
     loading = parsed.run.model_dump(include=set(LoadOptions.model_fields), exclude_defaults=True)
     if source is not None or loading:
         raise InputError("train-online reads no data. To start from logs, use train and finetune.")

@@ -5,13 +5,14 @@ from dataclasses import replace
 from hashlib import sha256
 from typing import Any
 
-from marl_offline.algorithms import AlgorithmConfig, find_algorithm
+from marl_offline.algorithms import Algorithm, AlgorithmConfig, find_algorithm, registered
 from marl_offline.data.batching.sampling import Windows
 from marl_offline.data.dataset import Dataset
 from marl_offline.data.io.loading import LoadOptions
 from marl_offline.data.transforms.alignment import Alignment
 from marl_offline.errors import InputError
 from marl_offline.files import expanded
+from marl_offline.own_modules import require_parts
 from marl_offline.policy import load_policy
 from marl_offline.training.fitting import windows_for
 from marl_offline.training.learner import Learner
@@ -33,13 +34,23 @@ class TrainedRun:
         step, steps = self.header["step"], self.settings["steps"]
         if step < steps:
             raise self._unfinished(f"it is at step {step:,} of {steps:,}")
-        self.algorithm, self.policy = find_algorithm(self.settings["algo"]), load_policy(self.path)
+        require_parts(self.settings)
+        self.algorithm, self.policy = self._algorithm(), load_policy(self.path)
         if self.policy.origin["step"] != step:
             raise self._unfinished("its policy is not of its last step")
         self.learning = self._some(self.algorithm.Config.model_fields)
         self.loading = self._some(LoadOptions.model_fields)
         layout, joined = self.policy.layout, self.header.get("joined_state", False)
         self.alignment = Alignment(layout.team, layout.stored_state_width, joined)
+
+    def _algorithm(self) -> type[Algorithm]:
+        name = self.settings["algo"]
+        if ":" not in name and name not in registered():
+            raise InputError(
+                f"This needs the algorithm {name}, and a file never causes an import. Add "
+                "modules=MODULE for the module that defines it, or import that in Python."
+            )
+        return find_algorithm(name)
 
     def _unfinished(self, sign: str) -> InputError:
         return InputError(

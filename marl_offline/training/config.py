@@ -16,6 +16,7 @@ from marl_offline.algorithms import (
 )
 from marl_offline.data.io.loading import LoadOptions
 from marl_offline.errors import InputError
+from marl_offline.own_modules import import_modules
 from marl_offline.rollout.environments.options import EnvOptions
 from marl_offline.settings import Count, Natural, Seed
 from marl_offline.training.engines import EngineName
@@ -60,8 +61,10 @@ class Config:
     @classmethod
     def parse(cls, values: Mapping[str, Any], kind: type[RunConfig] = RunConfig) -> "Config":
         """Split and validate settings, other than `data`, `env` and `out`."""
+        values = dict(values)
+        import_modules(values.pop("modules", None))
         if "algo" in values:
-            values = {**values, "algo": name_algorithm(values["algo"])}
+            values["algo"] = name_algorithm(values["algo"])
         run = kind.parse({k: v for k, v in values.items() if k in kind.model_fields})
         algorithm = find_algorithm(run.algo)
         options = {k: v for k, v in values.items() if k not in kind.model_fields}
@@ -73,7 +76,7 @@ class Config:
                 raise InputError(
                     f"{run.algo} has no setting '{key}'. These do: {', '.join(owners)}."
                 )
-        others = [*kind.model_fields, "data", "env", "out"]
+        others = [*kind.model_fields, "data", "env", "out", "modules"]
         return cls(run, algorithm, algorithm.Config.parse(options, also_known=others))
 
     def inherited(self, header: Mapping[str, Any]) -> dict[str, Any]:

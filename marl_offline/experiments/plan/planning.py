@@ -31,7 +31,13 @@ from marl_offline.experiments.folder import (
 )
 from marl_offline.experiments.names import canonical
 from marl_offline.experiments.plan.cells import Cell, expand
-from marl_offline.experiments.plan.code import built_in_code, own_code
+from marl_offline.experiments.plan.code import (
+    Classes,
+    built_in_code,
+    classes_of,
+    own_code,
+    worker_modules,
+)
 from marl_offline.experiments.plan.datasets import SweepDataset
 from marl_offline.experiments.plan.identity import (
     continued_identity,
@@ -41,11 +47,13 @@ from marl_offline.experiments.plan.identity import (
 from marl_offline.experiments.plan.spec import SweepSpec, about
 from marl_offline.experiments.run.worker import Job
 from marl_offline.networks.specs import TeamSpec
+from marl_offline.own_modules import module_names
 from marl_offline.settings import Settings
 from marl_offline.training.config import Config, RunConfig
 from marl_offline.training.fitting import reads_rewards, refuse_other_actions, windows_for
 from marl_offline.training.runs.folder import AS_VERSION_1
 from marl_offline.training.runs.preparation import SETTINGS, prepared, require_environment
+from marl_offline.training.wiring import Wiring
 
 # These say where and how verbosely a cell runs, and do not decide its result.
 INCIDENTAL = {"device", "threads", "checkpoint_every", "log_every", "env_workers"}
@@ -68,7 +76,8 @@ class Planner:
         self.cells, datasets = expand(spec)
         self.sources = {name: SweepDataset(one, folder.datasets) for name, one in datasets.items()}
         self.configs = [_config(cell) for cell in self.cells]
-        self.code: dict[type, dict[str, Any]] = {}
+        self.code: dict[Classes, dict[str, Any]] = {}
+        self.modules: dict[Classes, list[str]] = {}
 
     def plan(self) -> Plan:
         """Data that has yet to be collected is stood in for by a sample."""
@@ -121,8 +130,7 @@ class Planner:
             Job(
                 cell.title,
                 self.folder.cell(cell.name),
-                cell.settings
-                | {"data": self.sources[cell.dataset].location, "threads": config.run.threads or 1},
+                self._settings(cell, config),
                 planned.identity,
                 sweep,
             )
@@ -130,10 +138,15 @@ class Planner:
             if self.folder.cell(cell.name).current(planned.identity).status != "done"
         ]
 
+    def _settings(self, cell: Cell, config: Config) -> dict[str, Any]:
+        place = {"data": self.sources[cell.dataset].location, "threads": config.run.threads or 1}
+        modules = module_names(cell.settings.get("modules")) + self.modules[classes_of(config)]
+        return cell.settings | place | ({"modules": modules} if modules else {})
+
     def _identity(self, cell: Cell, config: Config, task: _Task) -> dict[str, Any]:
-        if config.algorithm not in self.code:
-            own = own_code(config.algorithm)
-            self.code[config.algorithm] = {CODE: own, BUILT_IN: built_in_code(config.algorithm)}
+        if (classes := classes_of(config)) not in self.code:
+            self.modules[classes], own = worker_modules(classes), own_code(*classes)
+            self.code[classes] = {CODE: own, BUILT_IN: built_in_code(config.algorithm)}
         now = {key: value for key, value in config.values().items() if key not in INCIDENTAL}
         inputs = {"env": cell.settings["env"]} | task.identity
         folder = self.folder.cell(cell.name)
@@ -143,7 +156,7 @@ class Planner:
             other_side = _other_side(config.run)
             now["estimate"] = self.estimate.model_dump(mode="json") | other_side
             chosen["estimate"] = _chosen(self.estimate) | other_side
-        now |= inputs | self.code[config.algorithm]
+        now |= inputs | self.code[classes]
         if kept := task.first_release.get(folder.path):  # it recorded none of these
             chosen = {key: value for key, value in chosen.items() if key not in AS_VERSION_1}
         return continued_identity(now | (kept or {}), chosen, folder)
@@ -178,7 +191,8 @@ def _build_networks(config: Config, episode: Dataset) -> None:
         episode, Scaling(episode.team, episode.state_width, False), windows_for(episode, own)
     )
     with torch.random.fork_rng([]), suppress(RuntimeError):
-        algorithm(own, layout, sampler)
+        built = algorithm(own, layout, sampler)
+        Wiring(built, built.phases())
 
 
 def _other_side(run: RunConfig) -> dict[str, Any]:

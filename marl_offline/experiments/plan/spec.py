@@ -12,6 +12,7 @@ from pydantic_core import PydanticSerializationError, to_jsonable_python
 from marl_offline.errors import InputError
 from marl_offline.estimation.config import FitOptions
 from marl_offline.files import PathLike, expanded
+from marl_offline.own_modules import import_modules, importable_path
 from marl_offline.settings import Count, Seed, Settings, Share, merge, read_yaml
 
 Values = Annotated[list[Any], Field(min_length=1)]
@@ -126,6 +127,7 @@ class SweepSpec(Axes):
     def read(cls, config: PathLike | None, overrides: Mapping[str, Any]) -> "SweepSpec":
         """The file under the overrides, with `base_config` folded into `base`."""
         values = _plain(merge(read_yaml(config) if config else {}, overrides))
+        import_modules(values.pop("modules", None))
         spec = cls.parse(values, also_known=(f"base.{key}" for key in values))
         shared = {}
         if spec.base_config:
@@ -148,10 +150,16 @@ class SweepSpec(Axes):
         return dataset
 
 
+def _class_path(value: Any) -> str:
+    if not isinstance(value, type):
+        raise ValueError(f"It was given a {type(value).__name__}.")
+    return importable_path(value)
+
+
 def _plain(values: dict[str, Any]) -> dict[str, Any]:
-    """Only what JSON can hold, since cells go to other processes. Paths become text."""
+    """What JSON can hold, since cells go to other processes. Paths and classes become text."""
     try:
-        return to_jsonable_python(values)
+        return to_jsonable_python(values, fallback=_class_path)
     except (PydanticSerializationError, ValueError) as error:
         raise InputError(
             f"A sweep takes plain values, with datasets and environments by name. {error}"

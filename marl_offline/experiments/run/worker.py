@@ -13,7 +13,6 @@ import warnings
 from collections.abc import Generator
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cache
 from importlib import import_module
 from pathlib import Path
 from queue import SimpleQueue
@@ -102,13 +101,14 @@ def _train(
 ) -> dict[str, Any]:
     estimate = identity.get("estimate")
     try:
+        from marl_offline.experiments.plan.code import require_code
         from marl_offline.training.runs.values import VALUES
         from marl_offline.training.train import train
 
         # Wait for any earlier attempt at this cell, which a Dask worker may still be running.
         with FileLock(folder.path / ".lock"), warnings.catch_warnings():
             if identity.get(CODE):
-                _require_code(identity["algo"], identity[CODE])
+                require_code(settings, identity[CODE])
             run = train(None, **settings, out=folder.run)
             if MEANING in identity:
                 _require_data(folder, identity[MEANING])
@@ -120,17 +120,6 @@ def _train(
     curve = {row["step"]: row["mean_return"] for row in run.history if "mean_return" in row}
     values = {row["step"]: [row[key] for key in VALUES] for row in run.history if VALUES[0] in row}
     return {"result": run.result, "curve": curve, "values": values} | judged
-
-
-@cache  # once a process has imported the code, later edits do not reach it
-def _require_code(algo: str, planned: str) -> None:
-    from marl_offline.algorithms import find_algorithm
-    from marl_offline.experiments.plan.code import own_code
-
-    if own_code(find_algorithm(algo)) != planned:
-        raise InputError(
-            f"The code of {algo} was edited while the sweep ran, or differs on this machine."
-        )
 
 
 def _require_data(folder: CellFolder, planned: str) -> None:

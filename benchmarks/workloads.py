@@ -14,8 +14,8 @@ from marl_offline.data.spaces import Box, Discrete
 from marl_offline.data.team import Team
 from marl_offline.settings import read_yaml
 from marl_offline.training.engines import default_engine
+from marl_offline.training.engines.recorder import Recorder
 from marl_offline.training.engines.simplify import simplify
-from marl_offline.training.engines.tape import record
 from marl_offline.training.loop import Loop
 
 CONFIGS = Path(__file__).parents[1] / "configs/speed"
@@ -94,7 +94,7 @@ def product_work(data, settings):
     learner = learner_in_last_phase(data, settings)
     total = 0
     for _ in range(2):
-        for call in simplify(record(lambda: learner.update(learner.sampler.draw()))):
+        for call in simplify(Recorder({}).record(lambda: learner.update(learner.sampler.draw()))):
             if "bmm" in call.operator.__name__:
                 total += np.prod(call.args[-2].shape) * call.args[-1].shape[-1]
     return total / 1e9

@@ -18,6 +18,10 @@ class DataWarning(UserWarning):
     """The data is usable, but something in it deserves a look."""
 
 
+class EngineWarning(UserWarning):
+    """An update runs eagerly, because a faster engine could change its result."""
+
+
 def unknown(what: str, name: str, known: Iterable[str]) -> InputError:
     """An error for a name that does not exist, with the nearest one that does."""
     choices = sorted(known)

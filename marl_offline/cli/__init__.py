@@ -8,7 +8,7 @@ from typing import Any
 
 from marl_offline.cli import data, deployment, online, runs, sweeps
 from marl_offline.cli.common import app
-from marl_offline.errors import DataWarning, InputError, TrainingError
+from marl_offline.errors import DataWarning, EngineWarning, InputError, TrainingError
 
 __all__ = ["app", "data", "deployment", "main", "online", "runs", "sweeps"]
 
@@ -21,7 +21,7 @@ def main() -> None:
     def plain(message: Any, category: type[Warning], *place: Any) -> str:
         return (
             f"Warning: {message}\n"
-            if category is DataWarning
+            if category in (DataWarning, EngineWarning)
             else default(message, category, *place)
         )
 

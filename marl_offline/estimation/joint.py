@@ -68,7 +68,8 @@ class JointLog(Sampler):
         learner = Learner(algorithm, config, self)
         torch.default_generator.manual_seed(seed + 1)
         with torch.enable_grad():
-            Loop(learner, default_engine(self.device, config.steps)).run_until(config.steps)
+            engine = default_engine(self.device, config.steps)
+            Loop(learner, engine, or_eager=True).run_until(config.steps)
         return learner.algorithm.requires_grad_(False)
 
     def _features(self) -> Tensor:

@@ -1,20 +1,37 @@
 """Steps a learner through its phases, on an engine."""
 
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 
 import torch
 from torch import Tensor
 
-from marl_offline.training.engines import EngineName, Step, accelerate
+from marl_offline.errors import EngineWarning, TrainingError
+from marl_offline.training.engines import EngineName
+from marl_offline.training.engines.acceleration import FastStep, NotReplayable, take_first_step
 from marl_offline.training.learner import Learner, Work
 
 MAX_METRICS = 64
 
 
+@contextmanager
+def _plain_attention() -> Iterator[None]:
+    """PyTorch skips its inference kernel while recording, so eager updates must round alike."""
+    before = torch.backends.mha.get_fastpath_enabled()
+    torch.backends.mha.set_fastpath_enabled(False)
+    try:
+        yield
+    finally:
+        torch.backends.mha.set_fastpath_enabled(before)
+
+
 class Loop:
-    def __init__(self, learner: Learner, engine: EngineName) -> None:
-        self.learner, self.engine = learner, engine
-        self.steps: dict[Work, Step] = {}
+    def __init__(self, learner: Learner, engine: EngineName, or_eager: bool = False) -> None:
+        """With `or_eager`, an update that cannot be replayed turns the engine to `eager`."""
+        self.learner, self.engine, self.or_eager = learner, engine, or_eager
+        self.steps: dict[Work, FastStep] = {}
         # Sums and counts stay on the device between log points.
         self.totals = torch.zeros(MAX_METRICS, 2, device=learner.device)
         self.metrics: list[str] = []
@@ -25,15 +42,35 @@ class Loop:
         if self.learner.config.steps != ends[-1]:
             self.learner.plan(finished=ends[: max(prepared - 1, 0)])
 
+    @_plain_attention()
     def run_until(self, stop: int) -> None:
-        learner = self.learner
+        learner, prepared = self.learner, None
         while learner.step < stop:
             work = learner.advance(learner.enter())
-            if work not in self.steps:
-                totals = self.totals.clone()
-                self.steps[work] = accelerate(partial(self._step, work), self.engine, learner)
-                self.totals.copy_(totals)
-            self.steps[work]()
+            if learner.prepared != prepared:  # other code has run since the last step
+                prepared = learner.prepared
+                self.steps = {due: fast for due, fast in self.steps.items() if not fast.is_stale()}
+            if self.engine == "eager":
+                self._step(work)
+            elif work in self.steps:
+                self.steps[work].run()
+            else:
+                self._first_step(work)
+
+    def _first_step(self, work: Work) -> None:
+        roots: dict[str, object] = {"algorithm": self.learner.algorithm}
+        roots |= {f"update {i}": update for i, update in enumerate(work[0])}
+        step = partial(self._step, work)
+        try:
+            self.steps[work] = take_first_step(step, self.engine, self.learner.device, roots)
+        except NotReplayable as reason:
+            problem = f"The update {reason}, so it cannot be replayed."
+            if not self.or_eager:
+                raise TrainingError(
+                    f"{problem} Use engine=auto or engine=eager in place of {self.engine}."
+                ) from None
+            self.engine, self.steps = "eager", {}
+            warnings.warn(f"{problem} It runs eagerly, which is slower.", EngineWarning, 2)
 
     def _step(self, work: Work) -> None:
         for name, value in self.learner.apply(work, self.learner.sampler.draw()).items():

@@ -4,9 +4,9 @@ from toys import awkward, fit, learner_for
 
 import marl_offline as mo
 from marl_offline.training.engines import kernels
+from marl_offline.training.engines.recorder import Recorder
 from marl_offline.training.engines.replay import replay
 from marl_offline.training.engines.simplify import simplify
-from marl_offline.training.engines.tape import record
 
 
 def final_state(algo, kind, engine, **options):
@@ -49,7 +49,7 @@ def test_a_tape_drops_repeats_and_dead_work_but_respects_writes():
         state.add_(1)
         total.add_(state * 2)
 
-    calls = simplify(record(step))
+    calls = simplify(Recorder({}).record(step))
     assert [call.operator.__name__ for call in calls].count("mul.Tensor") == 3
     assert not any("cos" in call.operator.__name__ for call in calls)
     replay(calls, fused=False)()
@@ -60,14 +60,17 @@ def test_a_tape_drops_repeats_and_dead_work_but_respects_writes():
     "read",
     [lambda x: x.sum().item(), lambda x: x[x > 0], lambda x: bool(x[0]), lambda x: x.tolist()],
 )
-def test_a_value_read_on_the_host_is_refused(read):
-    with pytest.raises(mo.TrainingError, match="reads a tensor's value on the host"):
-        record(lambda: read(torch.ones(2)))
+def test_a_value_read_on_the_host_is_noted(read):
+    recorder = Recorder({})
+    recorder.record(lambda: read(torch.ones(2)))
+    assert "reads a tensor's value on the host" in recorder.watch.obstacle
 
 
 def test_a_fresh_constant_starts_anew_in_every_step():
     seen = torch.zeros(())
-    run = replay(simplify(record(lambda: seen.copy_(torch.tensor(0.0).add_(1)))), fused=False)
+    run = replay(
+        simplify(Recorder({}).record(lambda: seen.copy_(torch.tensor(0.0).add_(1)))), fused=False
+    )
     run(), run()
     assert seen == 1
 
@@ -81,7 +84,7 @@ def test_a_buffer_that_is_replaced_is_refused(monkeypatch):
         return actor(steps)
 
     monkeypatch.setattr(marwil.actor, "forward", replacing)
-    with pytest.raises(mo.TrainingError, match=r"replaces algorithm\.squared_scale"):
+    with pytest.raises(mo.TrainingError, match=r"changes algorithm\.squared_scale"):
         fit(learner)
 
 

@@ -14,7 +14,8 @@ from marl_offline.training.engines.kernels import Kernel, bind
 from marl_offline.training.engines.tape import Buffer, Call, View, substitute
 
 
-def replay(calls: list[Call], fused: bool) -> Callable[[], None]:
+def replay(calls: list[Call], fused: bool, tuned: bool = True) -> Callable[[], None]:
+    """Without `fused` and `tuned`, every kernel rounds as the recorded one did."""
     _lay_out(calls)
 
     @cache
@@ -27,7 +28,7 @@ def replay(calls: list[Call], fused: bool) -> Callable[[], None]:
     with torch.inference_mode():
         for call in calls:
             args, kwargs, results = substitute((call.args, call.kwargs, call.results), View, tensor)
-            kernels += bind(call.operator, args, kwargs, results, fused)
+            kernels += bind(call, args, kwargs, results, fused, tuned)
 
     @torch.inference_mode()
     def run() -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from marl_offline.training.engines.tape import UNFILLED, Buffer, Call, View, aten, substitute
+from marl_offline.training.engines.tape import CHECK, UNFILLED, Buffer, Call, View, aten, substitute
 
 
 def simplify(calls: list[Call]) -> list[Call]:
@@ -30,7 +30,12 @@ def _without_repeats(calls: list[Call]) -> list[Call]:
         if final and not call.is_random and call.operator.overloadpacket not in UNFILLED:
             # A repr tells 1 from 1.0 and True, which give results of different types.
             inputs = repr(substitute((call.args, call.kwargs), View, _identity))
-            key = (call.operator, inputs, *(versions[buffer] for buffer in call.reads))
+            key = (
+                call.operator,
+                inputs,
+                call.grad_enabled,
+                *(versions[buffer] for buffer in call.reads),
+            )
             if (first := first_of.setdefault(key, call)) is not call:
                 stand_ins.update(zip(call.writes, first.writes, strict=True))
                 continue
@@ -44,11 +49,12 @@ def _identity(view: View) -> tuple[int, torch.dtype, int, tuple[int, ...], tuple
 
 
 def _without_unused(calls: list[Call]) -> list[Call]:
-    """Keep what affects memory that outlives the step, and what moves the random generator."""
+    """Keep what affects memory that outlives the step, checks a value or moves the generator."""
     needed: set[Buffer] = set()
     kept = []
     for call in reversed(calls):
-        if call.is_random or any(b.storage is not None or b in needed for b in call.writes):
+        used = any(b.storage is not None or b in needed for b in call.writes)
+        if used or call.is_random or call.operator is CHECK:
             needed.update(call.reads)
             kept.append(call)
     return kept[::-1]

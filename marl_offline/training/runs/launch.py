@@ -63,17 +63,21 @@ def launch(
 ) -> Run:
     """Run the trainer that `build` makes from the final settings, from any checkpoint on."""
     with folder.locked() if folder else nullcontext():
+        is_auto = settings["engine"] == "auto"
         checkpoint = folder.read_checkpoint() if folder else None
         if folder and checkpoint:
             header = checkpoint[0]
             kept = config.inherited(header)
             config = replace(config, learning=config.learning.model_copy(update=kept))
             begun = merge(config.defaults(), header["settings"])  # it may be older than a setting
+            if not header["step"]:  # its engine may have refused the first update
+                begun["engine"] = settings["engine"]
             change = inputs.change_since(header, folder)
             settings = folder.continued_settings(settings | kept, begun, change)
         settings = settings | _resolve_machine(settings)
         with _isolated(settings), _memory_explained():
             trainer = build(config, settings)
+            trainer.loop.or_eager = is_auto
             trainer.hashes = inputs.hashes() if folder else {}
             if checkpoint:
                 trainer.resume(*checkpoint)

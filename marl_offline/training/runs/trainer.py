@@ -107,8 +107,7 @@ class Trainer:
             self._require_values(self.environment)
         if self.folder:
             self._write_checkpoint()  # first, since it marks the folder as a run's
-            self.folder.write_setup(settings)
-            self.board = Board(self.folder.path / "tensorboard", self.history)
+        self._write_setup()
         self._evaluate_if_due()  # an evaluation may have been cut short
         with progress_bar(settings["algo"], settings["steps"]) as show:
             while learner.step < settings["steps"]:
@@ -119,6 +118,11 @@ class Trainer:
         self._save()
         if self.folder:
             self.folder.write_result(self.result())
+
+    def _write_setup(self) -> None:
+        if self.folder:
+            self.folder.write_setup(self.settings)
+            self.board = Board(self.folder.path / "tensorboard", self.history)
 
     def _require_values(self, environment: Environment) -> None:
         algorithm, state = self.learner.algorithm, None
@@ -144,6 +148,9 @@ class Trainer:
         with held_interrupt() as interrupted:
             started = time.perf_counter()
             self.loop.run_until(stop)
+            if self.loop.engine != self.settings["engine"]:  # an update could not be replayed
+                self.settings["engine"] = self.loop.engine
+                self._write_setup()
             # An evaluation can fail, so the training before it is saved first.
             save = bool(interrupted) or self._due("checkpoint_every") or self._due("eval_every")
             if save or self._due("log_every"):

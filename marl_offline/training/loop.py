@@ -1,8 +1,6 @@
 """Steps a learner through its phases, on an engine."""
 
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import partial
 
 import torch
@@ -11,20 +9,15 @@ from torch import Tensor
 from marl_offline.errors import EngineWarning, TrainingError
 from marl_offline.training.engines import EngineName
 from marl_offline.training.engines.acceleration import FastStep, NotReplayable, take_first_step
+from marl_offline.training.engines.arithmetic import (
+    clear_denormals,
+    flushed_denormals,
+    plain_attention,
+)
 from marl_offline.training.learner import Learner, Work
 
 MAX_METRICS = 64
-
-
-@contextmanager
-def _plain_attention() -> Iterator[None]:
-    """PyTorch skips its inference kernel while recording, so eager updates must round alike."""
-    before = torch.backends.mha.get_fastpath_enabled()
-    torch.backends.mha.set_fastpath_enabled(False)
-    try:
-        yield
-    finally:
-        torch.backends.mha.set_fastpath_enabled(before)
+CLEAR_EVERY = 100  # updates
 
 
 class Loop:
@@ -42,7 +35,8 @@ class Loop:
         if self.learner.config.steps != ends[-1]:
             self.learner.plan(finished=ends[: max(prepared - 1, 0)])
 
-    @_plain_attention()
+    @plain_attention()
+    @flushed_denormals()
     def run_until(self, stop: int) -> None:
         learner, prepared = self.learner, None
         while learner.step < stop:
@@ -56,6 +50,9 @@ class Loop:
                 self.steps[work].run()
             else:
                 self._first_step(work)
+            if learner.step % CLEAR_EVERY == 0:
+                for optimiser in learner.optimisers.values():
+                    clear_denormals(optimiser.state().values())
 
     def _first_step(self, work: Work) -> None:
         roots: dict[str, object] = {"algorithm": self.learner.algorithm}

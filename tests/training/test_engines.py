@@ -3,6 +3,7 @@ import torch
 from toys import awkward, fit, learner_for
 
 import marl_offline as mo
+from marl_offline.threads import cpu_threads
 from marl_offline.training.engines import kernels
 from marl_offline.training.engines.recorder import Recorder
 from marl_offline.training.engines.replay import replay
@@ -91,3 +92,27 @@ def test_a_buffer_that_is_replaced_is_refused(monkeypatch):
 def test_an_engine_for_another_device_is_refused():
     with pytest.raises(mo.InputError, match="cuda_graph does not run on the device cpu"):
         mo.train(data=awkward("discrete"), device="cpu", engine="cuda_graph")
+
+
+@pytest.mark.parametrize(("threads", "flushing"), [(1, False), (1, True), (2, False)])
+def test_denormals_are_flushed_and_the_caller_keeps_its_mode(threads, flushing, monkeypatch):
+    def flushes():
+        return bool(torch.tensor(1e-30) * 1e-10 == 0)
+
+    learner, during = learner_for("bc", awkward("discrete"), steps=100, schedule="constant"), []
+    (optimiser,), apply = learner.optimisers.values(), learner.apply
+    for weight in optimiser.weights:
+        weight.register_hook(torch.zeros_like)  # every unit is silent
+    for square in optimiser.squares:
+        square.fill_(1e-43)
+    monkeypatch.setattr(learner, "apply", lambda *work: during.append(flushes()) or apply(*work))
+    if not torch.set_flush_denormal(flushing):
+        pytest.skip("this CPU has no such mode")
+    try:
+        with cpu_threads(threads):
+            fit(learner, "eager")
+        assert flushes() == flushing
+    finally:
+        torch.set_flush_denormal(False)
+    assert set(during) == {threads == 1}
+    assert not any(square.any() for square in optimiser.squares)

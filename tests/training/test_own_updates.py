@@ -20,7 +20,7 @@ from torch.nn import functional
 from toys import awkward
 
 import marl_offline as mo
-from marl_offline.algorithms import Algorithm, Phase, Update, registered
+from marl_offline.algorithms import Phase, Update, registered
 from marl_offline.algorithms.imitation.bc import BC
 from marl_offline.errors import EngineWarning
 from marl_offline.training.engines import kernels
@@ -269,7 +269,7 @@ def test_a_profiler_survives_the_recording():
 
 
 @pytest.fixture
-def late_reader(monkeypatch):
+def late_reader():
     """Settings for a method whose second phase reads on the host."""
 
     class Late(algorithm_with(EAGER[r"host \(\.item"])):
@@ -277,8 +277,7 @@ def late_reader(monkeypatch):
             cloning, own = super().phases()[0].updates
             return [Phase([cloning]), Phase([cloning, own])]
 
-    monkeypatch.setitem(Algorithm.registry, "bc", Late)
-    return {"algo": "bc", "data": DATA, "steps": 100, "hidden": [8], "batch_size": 6}
+    return {"algo": Late, "data": DATA, "steps": 100, "hidden": [8], "batch_size": 6}
 
 
 def test_a_run_stores_the_engine_that_it_uses_and_resumes_exactly(

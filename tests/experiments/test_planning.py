@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import marl_offline as mo
 from marl_offline.data.dataset import Ending
 from marl_offline.experiments.plan.cells import expand
-from marl_offline.experiments.plan.datasets import Source, episode_counts
+from marl_offline.experiments.plan.datasets import SweepDataset, episode_counts
 from marl_offline.experiments.plan.spec import DatasetSpec, SweepSpec
 from marl_offline.experiments.run import local
 
@@ -115,12 +115,12 @@ def test_a_mixture_has_every_episode(weights, episodes):
 
 def test_a_mixture_holds_its_parts(tmp_path):
     spec = DatasetSpec(env="spread", behaviour={"random": 0.7, "expert": 0.3}, episodes=10, seed=4)
-    source = Source(spec, tmp_path)
+    source = SweepDataset(spec, tmp_path)
     source.collect()
     expert = mo.collect("spread", "expert", episodes=3, seed=4)
     random = mo.collect("spread", "random", episodes=7, seed=5)
     assert list(mo.load_dataset(source.location).returns) == [*expert.returns, *random.returns]
-    assert not Source(spec, tmp_path).missing
+    assert not SweepDataset(spec, tmp_path).missing
 
 
 @pytest.mark.parametrize(
@@ -214,7 +214,7 @@ def test_data_is_collected_with_the_sweeps_sides_and_cap(tmp_path):
     def source(base, **settings):
         spec = SweepSpec.read(None, {"base": {"env": "spread"} | base})
         values = {"behaviour": "expert", "episodes": 2, "settings": settings}
-        return Source(spec.dataset("d", values), tmp_path)
+        return SweepDataset(spec.dataset("d", values), tmp_path)
 
     side = source({"team": "agent_0", "max_episode_steps": 30}, others="random")
     data = side.sample()

@@ -246,6 +246,13 @@ def test_an_attribute_that_a_later_phase_sets_reaches_the_update():
     torch.testing.assert_close(replayed[1], eager[1], rtol=1e-4, atol=1e-5)
 
 
+def test_an_update_that_reads_the_learners_step_runs_eagerly():
+    algorithm = algorithm_with(lambda: Part(lambda _, x: x * learner.step))
+    learner = mo.Learner(algorithm, algorithm.Config.parse({"hidden": [8]}), DATA)
+    with pytest.raises(mo.TrainingError, match="step count through learner"):
+        Loop(learner, "replay").run_until(1)
+
+
 def test_a_global_hook_with_a_counter_is_noticed():
     steps = itertools.count(1)
     hook = nn.modules.module.register_module_forward_hook(lambda *_: next(steps) and None)

@@ -26,6 +26,7 @@ from marl_offline.training.engines.packages import (
     is_unknown,
     package_of,
 )
+from marl_offline.training.learner import Learner
 
 Parts = dict[Any, Any]
 VALUES = (bool, int, float, complex, str, bytes, np.generic, torch.device, torch.Size)
@@ -46,14 +47,14 @@ HEAP_TYPE, IMMUTABLE_TYPE = 1 << 9, 1 << 8
 
 class PythonState:
     def __init__(self, roots: dict[str, Any]) -> None:
-        self.doubt: str | None = None  # about something whose changes would go unseen
+        self._first_doubt: str | None = None  # about something whose changes would go unseen
         self._held: list[tuple[str, Callable[[], Parts], Parts]] = []
         self._seen: dict[int, Any] = {}
         self._codes: set[types.CodeType] = set()
         # Modules and the like are too large to follow whole: only the names in use count.
         self._spaces: list[tuple[str, Any]] = []
         self._names: set[str] = set()
-        self._hold("NumPy's random generator", partial(_pickled, np.random.get_state))
+        self._numpy = _digest(np.random.get_state())
         self._reach(roots.items())
 
     def enter(self, code: types.CodeType, scope: dict[str, Any]) -> None:
@@ -73,6 +74,13 @@ class PythonState:
             self._doubt(f"runs {code.co_qualname}, whose variables cannot be checked")
         self._codes.update(c for c in code.co_consts if isinstance(c, types.CodeType))
 
+    def obstacle(self) -> str | None:
+        """What keeps the step that has just run from being replayed."""
+        if _digest(np.random.get_state()) != self._numpy:
+            return "draws from NumPy's random generator"
+        changed = self.change()
+        return f"changes {changed}" if changed else self._first_doubt
+
     def change(self) -> str | None:
         """The name of something that is no longer as it was."""
         for path, read, before in self._held:
@@ -83,7 +91,7 @@ class PythonState:
         return None
 
     def _doubt(self, reason: str) -> None:
-        self.doubt = self.doubt or reason
+        self._first_doubt = self._first_doubt or reason
 
     def _hold(self, path: str, read: Callable[[], Parts]) -> list[tuple[str, Any]]:
         self._held.append((path, read, parts := read()))
@@ -98,10 +106,17 @@ class PythonState:
             path, value = waiting.popleft()
             if not isinstance(value, (*VALUES, *FIXED)) and id(value) not in self._seen:
                 self._seen[id(value)] = value
-                waiting += self._open(path, value)
+                try:
+                    waiting += self._open(path, value)
+                except Exception:  # an unknown object may fail in any way
+                    kind = type(value).__name__
+                    self._doubt(f"can reach {path}, a {kind} that cannot be checked")
 
     def _open(self, path: str, value: Any) -> list[tuple[str, Any]]:
         """Remember one object, and return those that it leads to."""
+        if isinstance(value, Learner):
+            self._doubt(f"can read the learner's step count through {path}")
+            return []
         if isinstance(value, types.BuiltinFunctionType):
             if has_effects(value) or is_unknown(value):
                 self._doubt(f"uses {value.__qualname__}")
@@ -122,11 +137,7 @@ class PythonState:
         found = [(type(value).__name__, type(value))]
         if hasattr(value, "__dict__"):
             found += self._hold(path, partial(_attributes, value))
-        try:
-            return found + self._hold(path, partial(_contents, value))
-        except Exception:  # pickling may fail in any way
-            self._doubt(f"can reach {path}, a {type(value).__name__} that cannot be checked")
-            return found
+        return found + self._hold(path, partial(_contents, value))
 
     def _open_space(self, path: str, owner: Any) -> list[tuple[str, Any]]:
         if getattr(owner, "__name__", "") in ("numpy.random", "random", "os", "sys"):
@@ -167,7 +178,7 @@ def _contents(value: Any) -> Parts:
     if isinstance(value, HOLDERS) or all(map(_is_written_in_python, type(value).__mro__[:-1])):
         own = getattr(value, "__dict__", None)
         return {(i,): part for i, part in enumerate(gc.get_referents(value)) if part is not own}
-    return _pickled(lambda: value) | {(i, 0): p for i, p in enumerate(gc.get_referents(value))}
+    return {(0,): _digest(value)} | {(i, 0): p for i, p in enumerate(gc.get_referents(value))}
 
 
 def _is_written_in_python(kind: type) -> bool:
@@ -176,9 +187,9 @@ def _is_written_in_python(kind: type) -> bool:
     return not any(isinstance(part, types.MethodDescriptorType) for part in vars(kind).values())
 
 
-def _pickled(read: Callable[[], Any]) -> Parts:
+def _digest(value: Any) -> int:
     """Native state, such as an array's or an iterator's, shows in the bytes that would save it."""
-    return {(0,): hash(pickle.dumps(read()))}
+    return hash(pickle.dumps(value))
 
 
 def _same(before: Any, now: Any) -> bool:

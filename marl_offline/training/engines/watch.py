@@ -65,8 +65,7 @@ class Watch:
     def compare(self) -> None:
         """Note what the step has changed."""
         if self.state and not self.obstacle:
-            changed = self.state.change()
-            self.note(f"changes {changed}" if changed else self.state.doubt)
+            self.note(self.state.obstacle())
 
     @contextmanager
     def paused(self) -> Iterator[None]:

@@ -95,10 +95,14 @@ class Registry(Generic[Part]):
     def find(self, name: str) -> type[Part]:
         """The class of a stored name, whose module the user must have imported or installed."""
         if ":" not in name:
+            if name not in self.named:
+                _load_plugins()
             if name not in self.named and name not in self.installed():
                 raise unknown(self.kind, name, [*self.named, "MODULE:CLASS"])
             return self.named[name]
-        found = self._imported(name) or (self.installed() and self._imported(name))
+        if not (found := self._imported(name)):
+            _load_plugins()
+            found = self._imported(name)
         if not found:
             module = name.partition(":")[0]
             raise InputError(
@@ -115,6 +119,13 @@ class Registry(Generic[Part]):
         found = self.given.get(name) or next(own, None)
         is_library = name not in self.given and module.partition(".")[0] == "torch"
         return found if found and issubclass(found, self.base) and not is_library else None
+
+
+def _load_plugins() -> None:
+    """An installed algorithm may bring its own networks."""
+    for kind in ("algorithms", "backbones", "mixers", "critic_heads"):
+        for plugin in entry_points(group=f"marl_offline.{kind}"):
+            plugin.load()
 
 
 def _path(part: type) -> str:

@@ -1,27 +1,31 @@
 """A trained team, from raw observations to raw actions. It needs no data and no environment."""
 
 import copy
-import math
 import os
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 import torch
+from einops import rearrange
 from torch import Tensor, nn
 
 from marl_offline.data.batching.batch import Steps
 from marl_offline.data.batching.scaling import Scaling
-from marl_offline.data.spaces import Array
+from marl_offline.data.entities import Entities
+from marl_offline.data.spaces import Array, Box, Record
 from marl_offline.data.team import Team
-from marl_offline.data.values import pack_masks, pack_observations, unpack_action
+from marl_offline.data.values import flat_width, pack_masks, pack_observations, unpack_action
 from marl_offline.errors import DataWarning, InputError, unknown
 from marl_offline.files import PathLike, expanded
-from marl_offline.networks.acting import LoopWatch, Mode, require_acting
+from marl_offline.networks.acting import LoopWatch, Mode, require_deployable
+from marl_offline.networks.backbones import Backbone
+from marl_offline.networks.backbones.vision import under_current_names
 from marl_offline.networks.filling import Filling
-from marl_offline.networks.network import Recurrence
 from marl_offline.networks.recipes import Deployable, rebuild
 from marl_offline.networks.specs import TeamSpec
 from marl_offline.settings import Seed, Settings
@@ -57,15 +61,16 @@ class Policy(nn.Module):
     ) -> None:
         """With `sentinels`, even none, the policy fills in missing values from its memory."""
         super().__init__()
-        require_acting(actor, acting)
+        require_deployable(actor, acting)
         self.layout, self.team, self.origin, self.acting = layout, layout.team, origin, acting
         self.scaling, self.actor = copy.deepcopy((scaling, actor))
         self.filling = None if sentinels is None else Filling(scaling, sentinels)
         self.loops = LoopWatch(self.team.observation_width) if acting == "break_loops" else None
-        self.cpu().requires_grad_(False)
+        self.cpu().requires_grad_(False).eval()
         self.temperature = float(acting != "greedy" if isinstance(acting, str) else acting)
-        self.recurrences = [m for m in self.actor.modules() if isinstance(m, Recurrence)]
-        self.memory_parts = [math.prod(part.memory_shape) for part in self.recurrences]
+        stages = (part for part in self.actor.modules() if isinstance(part, Backbone))
+        self.recurrences = [stage for stage in stages if stage.memory_width]
+        self.memory_parts = [stage.ensemble * stage.memory_width for stage in self.recurrences]
         self.recurrent_width = sum(self.memory_parts)
         self.memory_parts += [
             layout.last_action * layout.slots,
@@ -74,6 +79,17 @@ class Policy(nn.Module):
         ]
         self.memory_width = sum(self.memory_parts)
         self.rng = np.random.default_rng(0)  # of `act`
+        self._resized: dict[tuple[int, int], Policy] = {}  # for `act`, by agents and width
+
+    def __repr__(self) -> str:
+        team = "any team" if self.any_size else f"{len(self.team)} agents"
+        return f"Policy({self.origin.get('algo', 'untrained')} for {team}, acting={self.acting})"
+
+    @cached_property
+    def any_size(self) -> bool:
+        """Whether it acts for any number of agents, under any names."""
+        per_agent = [*self.scaling.observation.buffers(), *self.scaling.action.buffers()]
+        return self.layout.any_size and all(bool((own == own[0]).all()) for own in per_agent)
 
     @property
     def noise_width(self) -> int:
@@ -93,13 +109,57 @@ class Policy(nn.Module):
         policy.rng = np.random.default_rng(chosen.seed)
         return policy
 
+    def resized(
+        self, names: Sequence[str], width: int | None = None, named: bool = True
+    ) -> "Policy":
+        """A copy for agents of these names.
+
+        If observations grow with the team, `width` is theirs. By default it fits this many agents.
+        """
+        if not self.any_size:
+            raise InputError(
+                "Only a policy of like agents with sharing=shared and agent_ids=false acts for "
+                "another team."
+            )
+        first, entities = self.team.agents[0], self.layout.entities
+        columns = np.arange(self.team.observation_width)
+        if trained := entities:
+            entities = trained.model_copy(update={"agents": len(names)})
+            entities = Entities.fitting(trained.slices, width or entities.width, len(names))
+            columns = entities.places_in(trained)
+        if len(columns) != self.team.observation_width:
+            space = Box(shape=(len(columns),), dtype=self.team.observation_dtype, inferred=True)  # type: ignore[arg-type]
+            first = first.model_copy(update={"observation": space})
+        agents = tuple(first.model_copy(update={"name": name}) for name in names)
+        layout = replace(self.layout, team=Team(agents=agents, named=named), entities=entities)
+        tensors = self.state_dict()
+        for name, value in tensors.items():
+            if name.startswith(("scaling.observation.", "filling.", "loops.")):
+                value = value[..., columns]
+            if name.startswith(("scaling.", "filling.")) and ".state." not in name:
+                value = value[[0] * len(names)]
+            tensors[name] = value
+        try:
+            return _built(layout, self._header(), tensors)
+        except RuntimeError:  # the first layer has a weight for each column
+            raise InputError("Observations of another width need backbone=entities.") from None
+
+    def fitted_to(self, team: Team) -> "Policy":
+        """Itself, or a copy for this team if it can serve one that it was not trained for."""
+        ours = self.team
+        same_names = set(ours.names) == set(team.names) or not (ours.named and team.named)
+        same_size = (len(ours), ours.observation_width) == (len(team), team.observation_width)
+        if not self.any_size or (same_names and same_size):
+            return self
+        return self.resized(team.names, team.observation_width, team.named)
+
     def forward(
         self, observations: Tensor, legal: Tensor, present: Tensor, memory: Tensor, noise: Tensor
     ) -> tuple[Tensor, Tensor]:
         """One step for `[batch, agent, ...]` inputs. Returns stored actions and the next memory."""
         *states, last_action, last_known, marks = memory.split(self.memory_parts, -1)
         by_network = {
-            network: state.unflatten(-1, network.memory_shape).movedim(-2, 0)
+            network: rearrange(state, "b agent (e m) -> e b agent m", e=network.ensemble)
             for network, state in zip(self.recurrences, states, strict=True)
         }
         if self.filling:
@@ -120,7 +180,9 @@ class Policy(nn.Module):
         actions = self.scaling.decode(chosen[:, 0])
         if self.layout.last_action:
             last_action = self.scaling.as_vector(actions) * present[..., None]
-        next_states = (state.movedim(0, -2).flatten(-2) for state in by_network.values())
+        next_states = (
+            rearrange(state, "e b agent m -> b agent (e m)") for state in by_network.values()
+        )
         return actions, torch.cat([*next_states, last_action, last_known, marks], -1)
 
     def _steps(
@@ -157,15 +219,17 @@ class Policy(nn.Module):
     def act(
         self,
         observations: Mapping[str, Any],
-        memory: Array | None = None,
+        memory: Any = None,
         legal: Mapping[str, Any] | None = None,
-    ) -> tuple[dict[str, Any], Array]:
+    ) -> tuple[dict[str, Any], Any]:
         """Choose an action for each agent that has an observation.
 
         Pass `memory=None` at an episode's start, and afterwards what the last call returned.
         """
         if not (isinstance(observations, Mapping) and isinstance(legal, Mapping | None)):
             raise InputError("observations and legal should be dicts by agent name.")
+        if self.any_size and observations and not self._knows(observations, memory):
+            return self._act_for_strangers(observations, memory, legal or {})
         if memory is not None and not self._is_memory(memory):
             raise InputError(
                 "memory should be None or what act last returned. Pass masks as legal=."
@@ -187,6 +251,38 @@ class Policy(nn.Module):
         }
         return chosen, memory
 
+    def _knows(self, observations: Mapping[Any, Any], memory: Any) -> bool:
+        same_width = self._width_of(observations) == self.team.observation_width
+        known = {*map(str, observations)} <= {*self.team.names}
+        return same_width and known and not isinstance(memory, dict)
+
+    def _width_of(self, observations: Mapping[Any, Any]) -> int:
+        if self.layout.entities is None:
+            return self.team.observation_width
+        return flat_width(next(iter(observations.values())))
+
+    def _act_for_strangers(
+        self, observations: Mapping[Any, Any], memory: Any, legal: Mapping[Any, Any]
+    ) -> tuple[dict[Any, Any], dict[str, Array]]:
+        """Memory is then kept by name, so that agents can come and go."""
+        size = (len(observations), self._width_of(observations))
+        if size not in self._resized:
+            self._resized[size] = self.resized([f"agent_{i}" for i in range(size[0])], size[1])
+        team = self._resized[size]
+        team.rng, keys = self.rng, dict(zip(team.team.names, observations, strict=True))
+        if self._is_memory(memory):
+            memory = dict(zip(self.team.names, memory[0], strict=True))
+        blank, kept = np.zeros(team.memory_width, np.float32), {} if memory is None else memory
+        if not (isinstance(kept, dict) and all(np.shape(v) == blank.shape for v in kept.values())):
+            raise InputError("memory should be None or what act last returned, for this team size.")
+        actions, after = team.act(
+            {name: observations[key] for name, key in keys.items()},
+            np.array([[kept.get(str(key), blank) for key in keys.values()]], np.float32),
+            {name: legal[key] for name, key in keys.items() if key in legal},
+        )
+        chosen = {keys[name]: action for name, action in actions.items()}
+        return chosen, kept | dict(zip(map(str, observations), after[0], strict=True))
+
     def _name_of(self, key: Any) -> str:
         """PettingZoo allows ids that are not text, and a log's may be unique to each site."""
         if str(key) in self.team.names:
@@ -202,9 +298,14 @@ class Policy(nn.Module):
         return fits and bool(np.isfinite(memory).all())
 
     def save(self, path: PathLike) -> None:
-        layout = vars(self.layout) | {"team": self.team.model_dump()}
-        header = {
-            "layout": {name: layout[name] for name in TeamSpec.__dataclass_fields__},
+        """Write the policy as one file, which `load_policy` opens."""
+        fields = {name: getattr(self.layout, name) for name in TeamSpec.__dataclass_fields__}
+        layout = {k: v.model_dump() if isinstance(v, Record) else v for k, v in fields.items()}
+        header = {"layout": layout} | self._header()
+        write_tensors(Path(path), "policy", VERSION, header, self.state_dict())
+
+    def _header(self) -> dict[str, Any]:
+        return {
             "standardise": self.scaling.standardise,
             "robust": self.scaling.robust,
             "acting": self.acting,
@@ -212,7 +313,6 @@ class Policy(nn.Module):
             "actor": self.actor.recipe,
             "origin": self.origin,
         }
-        write_tensors(Path(path), "policy", VERSION, header, self.state_dict())
 
 
 @runtime_checkable
@@ -254,14 +354,26 @@ def read_policy(place: Path) -> Policy:
     if not path.is_file():
         raise InputError(f"There is no trained policy at {path}.")
     header, tensors = read_tensors(path, "policy", VERSION)
-    header = AS_VERSION_1 | header
-    layout = TeamSpec(**header["layout"] | {"team": Team.model_validate(header["layout"]["team"])})
+    stored = header["layout"]
+    entities = stored.get("entities") and Entities.model_validate(stored["entities"])
+    layout = TeamSpec(
+        **stored | {"team": Team.model_validate(stored["team"]), "entities": entities}
+    )
+    try:
+        return _built(layout, AS_VERSION_1 | header, under_current_names(tensors))
+    except RuntimeError as error:
+        reason = " ".join(str(error).split())[:300]
+        raise InputError(f"The weights in {path} do not fit the networks' code: {reason}") from None
+
+
+def _built(layout: TeamSpec, header: dict[str, Any], tensors: Mapping[str, Tensor]) -> Policy:
     scaling = Scaling(
         layout.team,
         layout.stored_state_width,
         header["standardise"],
         header["robust"],
         precise_state=tensors["scaling.state.shift"].dtype == torch.float64,
+        entities=layout.entities,
     )
     sentinels = None if header["sentinels"] is None else tuple(header["sentinels"])
     with torch.random.fork_rng([]):

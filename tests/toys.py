@@ -162,3 +162,16 @@ def policy_of(algorithm):
 MU, REWARDS = np.array([0.6, 0.3, 0.1]), np.array([0.0, 1.0, 2.0])
 BANDIT = bandit([6, 3, 1], REWARDS)
 LARGE = {"batch_size": 1024}  # little sampling noise
+
+
+class Dense(torch.nn.Sequential):
+    """A plain backbone, wide enough for Muon."""
+
+    def __init__(self, inputs, width=16):
+        layers = torch.nn.Linear(inputs, width), torch.nn.Tanh(), torch.nn.Linear(width, width)
+        super().__init__(*layers)
+
+
+class Head(torch.nn.Linear):
+    def __init__(self, inputs, outputs):
+        super().__init__(inputs, outputs)

@@ -1,23 +1,31 @@
 """The options that every algorithm has. An algorithm's own class adds more and resets defaults."""
 
-from typing import Annotated, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, JsonValue, model_validator
 
 from marl_offline.data.batching.scaling import RewardScale
+from marl_offline.data.dataset import Dataset
+from marl_offline.data.entities import Entities
 from marl_offline.data.team import Sharing
+from marl_offline.errors import unknown
 from marl_offline.maths.returns import Estimator
 from marl_offline.networks.acting import Acting
-from marl_offline.networks.mixers import MixerName
-from marl_offline.networks.specs import NetworkSpec
+from marl_offline.networks.backbones import BACKBONES
+from marl_offline.networks.backbones.own import remembers
+from marl_offline.networks.mixers import BUILT_IN, MIXERS
+from marl_offline.networks.network import HEADS
+from marl_offline.networks.specs import NetworkSpec, TeamSpec
 from marl_offline.settings import Count, Fraction, Natural, Positive, Settings, Share
 
 TARGET_RATE = 0.02
 FIXED = "fixed"
+LARGEST_SMALL_TEAM = 16
+BATCH, LEAST_BATCH = 256, 32  # steps
+TEAM_BATCH = 3072  # steps of agents
 
 Value = TypeVar("Value")
 Fixed = Annotated[Value, FIXED]  # under another value, trained weights would mean something else
-Name = TypeVar("Name", bound=str)
 Size = Annotated[Count, Field(le=1 << 16)]
 Widths = Annotated[tuple[Size, ...], Field(min_length=1, max_length=32)]
 Early = Annotated[float, Field(ge=0, lt=1)]  # a share of the run that leaves some for the rest
@@ -27,13 +35,33 @@ Decay = Annotated[float, Field(ge=0, le=10)]
 Discount = Annotated[float, Field(ge=0, le=1)] | Literal["auto"]
 
 
+def _backbone_name(choice: Any) -> str:
+    return "auto" if choice == "auto" else BACKBONES.name_of(choice)
+
+
+def _mixer_name(choice: Any) -> str:
+    if isinstance(choice, str) and ":" not in choice and choice not in MIXERS.installed():
+        if choice not in ("auto", *BUILT_IN):
+            raise unknown("mixer", choice, ["auto", *BUILT_IN, *MIXERS.named, "MODULE:CLASS"])
+        return choice
+    return MIXERS.name_of(choice)
+
+
+def _remembers(backbone: str) -> bool:
+    return backbone != "auto" and remembers(BACKBONES.find(backbone))
+
+
+BackboneName = Annotated[str, BeforeValidator(_backbone_name)]
+
+
 class AlgorithmConfig(Settings):
     steps: Count = 10_000
     """Updates in the whole run, over all its phases."""
     sharing: Fixed[Sharing] = "shared"
     """One set of weights for the team, for each agent, or for each type of agent."""
     batch_size: Size | None = None
-    """Windows in a batch. By default as many as hold 256 steps."""
+    """Windows in a batch. By default as many as hold 256 steps, or down to 32 for a
+    [large team](networks.md#large-teams)."""
     window: Size | None = None
     """Consecutive steps in a window. By default 1, or what recurrence and returns need."""
     burn_in: Annotated[Natural, Field(le=1 << 16)] = 4
@@ -45,6 +73,14 @@ class AlgorithmConfig(Settings):
     layer_norm: Fixed[bool | Literal["discrete"]] = False
     """Normalise a policy's hidden layers, so that their units cannot all fall silent.
     `discrete` does so unless actions are continuous."""
+    backbone: Fixed[BackboneName] = "auto"
+    """[What comes before the hidden layers](networks.md): `mlp`, `gru`, `vision`, `entities`, or
+    your own `module:Class`. `auto` is `vision` for images, and otherwise `mlp`."""
+    backbone_args: Fixed[dict[str, JsonValue]] = Field(default_factory=dict)
+    """Further arguments of your own backbone."""
+    pooling: Fixed[bool | Literal["auto"]] = "auto"
+    """[Keep each agent's share of the work flat](networks.md#large-teams). `auto` does so above 16
+    agents, and with `backbone=entities`."""
     length_layer: Fixed[bool] = False
     """Let the first of several hidden layers measure lengths of learned 2-D vectors."""
     recurrent: bool = False
@@ -91,20 +127,44 @@ class AlgorithmConfig(Settings):
             self.activation,
             bool(self.layer_norm),
             length_layer=lengths,
+            backbone=self.backbone,
+            backbone_args=self.backbone_args,
         )
+
+    def pools(self, agents: int) -> bool:
+        if self.pooling == "auto":
+            return agents > LARGEST_SMALL_TEAM or self.backbone == "entities"
+        return self.pooling
+
+    def team_spec(self, data: Dataset, entities: Entities | None) -> TeamSpec:
+        options = (self.sharing, self.agent_ids, self.last_action)
+        return TeamSpec(data.team, *options, data.state_width, self.pools(len(data.team)), entities)
+
+    @model_validator(mode="after")
+    def _arguments_have_a_taker(self) -> Self:
+        chosen = (self.backbone, getattr(self, "critic_backbone", None) or "auto")
+        own = (BACKBONES.find(name).__module__ for name in chosen if name != "auto")
+        if self.backbone_args and all(name.startswith("marl_offline.") for name in own):
+            raise ValueError("backbone_args is for a backbone of your own")
+        return self
+
+    @property
+    def any_size(self) -> bool:
+        return self.sharing == "shared" and not self.agent_ids
 
     @property
     def isolated(self) -> bool:
         return self.sharing == "independent" and self.reward == "own"
 
     def any_recurrent(self) -> bool:
-        return self.recurrent
+        return self.recurrent or _remembers(self.backbone)
 
     def window_length(self) -> int:
         return self.window or (8 if self.any_recurrent() else 1)
 
-    def window_count(self) -> int:
-        return self.batch_size or max(1, 256 // self.window_length())
+    def window_count(self, agents: int = 1) -> int:
+        steps = min(max(TEAM_BATCH // agents, LEAST_BATCH), BATCH) if self.pools(agents) else BATCH
+        return self.batch_size or max(1, steps // self.window_length())
 
 
 class CriticConfig(AlgorithmConfig):
@@ -122,6 +182,10 @@ class CriticConfig(AlgorithmConfig):
     """What critics read: an agent's own observations, or the global state as well."""
     critic_hidden: Widths | None = None
     """The critics' hidden widths, if not `hidden`."""
+    critic_backbone: Fixed[BackboneName | None] = None
+    """The critics' backbone, if not `backbone`."""
+    critic_head: Fixed[Annotated[str, BeforeValidator(HEADS.name_of)] | None] = None
+    """[Your own](networks.md#critics-and-mixers) `module:Class`, for the critics' layers."""
     critic_recurrent: bool | None = None
     """Whether critics have a GRU, if not as `recurrent` says."""
     critic_layer_norm: Fixed[bool] = True
@@ -138,10 +202,14 @@ class CriticConfig(AlgorithmConfig):
             self.critic_layer_norm,
             reads_state=self.critic == "state",
             length_layer=self.length_layer and not recurrent,
+            backbone=self.critic_backbone or self.backbone,
+            backbone_args=self.backbone_args,
+            head=self.critic_head,
         )
 
     def any_recurrent(self) -> bool:
-        return self.recurrent or bool(self.critic_recurrent)
+        own = bool(self.critic_recurrent) or _remembers(self.critic_backbone or "auto")
+        return own or super().any_recurrent()
 
     @property
     def critic_rate(self) -> float:
@@ -161,18 +229,22 @@ class TargetConfig(CriticConfig):
 class MixingConfig(TargetConfig):
     """The further options of algorithms that mix their agents' values."""
 
-    mixer: Fixed[Literal["auto"] | MixerName] = "auto"
-    """How agents' values make the team's. `auto` is the paper's way, or `none` for own rewards."""
+    mixer: Fixed[Annotated[str, BeforeValidator(_mixer_name)]] = "auto"
+    """How agents' values make the team's: `linear`, `pooled`, `abs_linear`, `vdn`, `qmix`, `none`
+    or [your own](networks.md#critics-and-mixers). `auto` is the paper's way, or `none` for own
+    rewards."""
     mixer_hidden: Count = 64
     """The width of the mixer's hypernetworks."""
     mixer_width: Count = 32
     """The width of the mixing layer of `qmix` and `abs_linear`."""
 
-    def mixer_for(self, agents: int, published: Name) -> Name | MixerName:
+    def mixer_for(self, agents: int, published: str) -> str:
         """The mixer that `mixer` asks for. A lone agent or an own reward has nothing to mix."""
         if self.mixer != "auto":
             return self.mixer
-        return published if self.reward == "team" and agents > 1 else "none"
+        if self.reward == "own" or agents == 1:
+            return "none"
+        return "pooled" if published == "linear" and self.pools(agents) else published
 
     @model_validator(mode="after")
     def _mixes_one_reward(self) -> Self:

@@ -76,6 +76,14 @@ class Team(Record):
         return [agent.name for agent in self.agents]
 
     @cached_property
+    def alike(self) -> bool:
+        """Whether all agents have the same spaces, but for bounds that were taken from data."""
+        kinds = [
+            (a.observation, _size(a.action) if a.action.inferred else a.action) for a in self.agents
+        ]
+        return kinds.count(kinds[0]) == len(kinds)
+
+    @cached_property
     def action_kind(self) -> ActionKind:
         kinds = {agent.action.kind for agent in self.agents}
         if "box" not in kinds:

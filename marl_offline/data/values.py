@@ -31,6 +31,15 @@ def _flatten(space: Space, value: Any, dtype: str) -> Array:
     return as_type(value, dtype).ravel()
 
 
+def flat_width(observation: Any) -> int:
+    """The number of values in an observation whose space is not known."""
+    space = Box(shape=(1,), inferred=True)
+    try:
+        return len(_flatten(space, _without_mask(space, observation), "float32"))
+    except (ValueError, TypeError) as error:
+        raise InputError(f"An observation should hold numbers: {error}") from None
+
+
 def pack_observations(
     team: Team, observations: Mapping[str, Any], gaps: bool = False
 ) -> tuple[Array, Array]:

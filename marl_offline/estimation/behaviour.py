@@ -15,8 +15,7 @@ from marl_offline.data.batching.batch import Batch
 from marl_offline.data.spaces import Array
 from marl_offline.estimation.joint import ROWS_AT_ONCE, JointLog
 from marl_offline.maths.masked import exclude
-from marl_offline.networks.layers import MLP
-from marl_offline.networks.network import join
+from marl_offline.networks.layers import MLP, join
 
 BINS = 9  # the first and the last are centred on an action's bounds
 RARE = 0.05  # a choice is rare below this probability,

@@ -61,7 +61,9 @@ def estimate(runs: Source | Sequence[Source], data: Any, **options: Any) -> list
         )
     threads = config.threads or default_threads()
     with torch.random.fork_rng([]), torch.no_grad(), cpu_threads(threads):
-        rows = _estimates(policies, JointLog(_within_horizon(logs)), config)
+        rows = _estimates(
+            [one.fitted_to(logs.team) for one in policies], JointLog(_within_horizon(logs)), config
+        )
     ranks = stats.rankdata([-row["value"] for row in rows], "min").tolist()
     return [
         {"run": name, "rank": int(rank)}
@@ -87,7 +89,7 @@ def _loaded(source: Any, config: EstimateConfig, policies: dict[str, Policy]) ->
     sample = data.take(np.arange(1))
     for name, policy in policies.items():
         try:
-            as_seen_by(policy, sample)
+            as_seen_by(policy.fitted_to(data.team), sample)
         except InputError as error:
             raise InputError(f"{name} does not fit the data. {error}") from None
     return data

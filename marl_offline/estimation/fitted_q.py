@@ -17,8 +17,7 @@ from marl_offline.algorithms.base import Algorithm, Losses, Phase, Update
 from marl_offline.algorithms.config import TargetConfig
 from marl_offline.data.batching.batch import Batch, Steps
 from marl_offline.estimation.joint import ROWS_AT_ONCE, JointLog
-from marl_offline.networks.layers import MLP
-from marl_offline.networks.network import join
+from marl_offline.networks.layers import MLP, join
 
 
 class FittedQConfig(TargetConfig):

@@ -20,8 +20,7 @@ from marl_offline.data.batching.batch import Batch
 from marl_offline.data.batching.scaling import LINEAR
 from marl_offline.data.building.rows import fit_width
 from marl_offline.estimation.joint import CLOCK, JointLog
-from marl_offline.networks.layers import MLP
-from marl_offline.networks.network import join
+from marl_offline.networks.layers import MLP, join
 from marl_offline.networks.specs import NetworkSpec
 from marl_offline.policy import Policy
 

@@ -17,6 +17,7 @@ from marl_offline.exporting.manifest import manifest
 from marl_offline.files import PathLike, atomic, expanded
 from marl_offline.policy import Policy, PolicyOptions, load_policy
 from marl_offline.rollout.environments.options import Text
+from marl_offline.settings import Count
 
 METADATA_KEY = "marl_offline"
 OPSET = 18
@@ -27,6 +28,8 @@ class ExportConfig(PolicyOptions):
     """The file to write. Its suffix decides the format: `.onnx`, or `.pt2` for `torch.export`."""
     agent: Text | None = None
     """Export only the agent of this name."""
+    agents: Count | None = None
+    """Export a team of this size, if the policy [acts for any](networks.md#teams-of-any-size)."""
     present: bool = False
     """Add the input `present`, for policies with memory whose agents sit out some steps."""
 
@@ -45,6 +48,8 @@ def export(policy: Policy | PathLike, out: PathLike, **options: Any) -> dict[str
     if path.suffix == ".onnx":
         require("onnxscript", "onnx")
     policy = load_policy(policy, config.acting)
+    if config.agents:
+        policy = policy.resized([f"agent_{index}" for index in range(config.agents)], named=False)
     names = policy.team.names
     if config.agent not in (None, *names):
         raise unknown("agent", str(config.agent), names)

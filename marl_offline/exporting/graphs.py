@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from marl_offline.networks.copies import owners
 from marl_offline.networks.layers import Stacked
 from marl_offline.networks.network import Network
 from marl_offline.policy import Policy
@@ -100,11 +101,12 @@ class AgentStep(nn.Module):
 def _alone(policy: Policy, place: int) -> Policy:
     """A copy whose tensors have one agent on their agent axis. Its `team` stays the whole one."""
     alone, own_set = copy.deepcopy(policy), policy.layout.weight_sets[place]
-    for weights in alone.actor.parameters():
-        weights.data = weights.data[:, [own_set]]
-    for module in alone.actor.modules():
+    for weights, owner in owners(alone.actor).items():
+        if owner == "stacked" and weights.shape[1] > 1:
+            weights.data = weights.data[:, [own_set]]
+    for module in list(alone.actor.modules()):
         if isinstance(module, Stacked):
-            module.stack, module.lanes = (module.stack[0], 1), 1
+            module.keep_only(own_set)
         if isinstance(module, Network):
             module.ids = module.ids[[place]]
     for module in set(alone.scaling.modules()) - {alone.scaling.state}:

@@ -7,6 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from marl_offline.errors import InputError
+from marl_offline.networks.backbones import Backbone
+from marl_offline.networks.backbones.own import RECURRENT_LAYERS
 from marl_offline.networks.recipes import Deployable
 from marl_offline.settings import Fraction
 
@@ -17,8 +19,22 @@ REPEATS = 2  # steps in a row that must repeat earlier ones
 SAME_MARK = 1e-6  # relative
 
 
-def require_acting(actor: Deployable, acting: Mode) -> None:
-    if acting not in ("greedy", 0) and not actor.can_sample:
+def require_deployable(actor: nn.Module, acting: Acting) -> None:
+    """Refuse a policy that could not be saved, or would not act as it was trained."""
+    if not isinstance(actor, Deployable):
+        raise InputError(
+            f"The policy {type(actor).__name__} should derive from Deployable, so that it can be "
+            "saved. To change only its network, use backbone=."
+        )
+    stages = [part for part in actor.modules() if isinstance(part, Backbone)]
+    inside = {layer for stage in stages for layer in stage.modules()}
+    for layer in set(actor.modules()) - inside:
+        if isinstance(layer, RECURRENT_LAYERS):
+            raise InputError(
+                f"The policy's {type(layer).__name__} would act with no memory. Put it in a "
+                "backbone that has initial_memory and step."
+            )
+    if acting not in ("auto", "greedy", 0) and not actor.can_sample:
         raise InputError(f"acting={acting} needs a distribution, and this policy has none.")
 
 

@@ -4,7 +4,8 @@ import torch
 from torch import Tensor
 
 from marl_offline.data.batching.batch import Steps
-from marl_offline.networks.network import Network, join
+from marl_offline.networks.layers import join
+from marl_offline.networks.network import Network
 from marl_offline.networks.recipes import Deployable
 from marl_offline.networks.specs import NetworkSpec, TeamSpec
 

@@ -8,7 +8,8 @@ from torch import Tensor
 from marl_offline.data.batching.batch import Steps
 from marl_offline.maths.distributions import pick
 from marl_offline.networks.critics import ActionValues, Critic
-from marl_offline.networks.network import Network, join
+from marl_offline.networks.layers import join
+from marl_offline.networks.network import Network
 from marl_offline.networks.specs import NetworkSpec, TeamSpec
 
 
@@ -31,12 +32,13 @@ class JointCritic(Critic):
     ) -> None:
         super().__init__(layout, shape, ensemble)
         self.with_value = with_value
-        slots, joint = layout.slots, layout.agents * layout.slots
+        self.pooled = layout.pooled
+        slots, joint = layout.slots, layout.slots * (1 if self.pooled else layout.agents)
         outputs, extra = (slots + with_value, joint) if self.discrete else (1, slots + joint)
         self.network = Network(
             layout, replace(shape, reads_state=reads_state), outputs, extra, ensemble
         )
-        others = (1 - torch.eye(layout.agents)).repeat_interleave(slots, 1)
+        others = (1 - torch.eye(joint // slots)).repeat_interleave(slots, 1)
         self.register_buffer("others", others, persistent=False)
 
     def forward(self, steps: Steps) -> ActionValues:
@@ -51,7 +53,12 @@ class JointCritic(Critic):
         """Values of each agent's action, while its teammates take their parts of `joint`."""
         if self.discrete:
             joint = joint[..., None] == torch.arange(steps.legal.shape[-1], device=joint.device)
-        teammates = (joint * steps.present[..., None]).flatten(-2)[..., None, :] * self.others
+        present = steps.present[..., None]
+        if self.pooled:  # the mean of their actions
+            others = (present.sum(-2, keepdim=True) - present).clamp(min=1)
+            teammates = ((joint * present).sum(-2, keepdim=True) - joint * present) / others
+        else:
+            teammates = (joint * present).flatten(-2)[..., None, :] * self.others
         if self.discrete:
             table = self.network.head(features, teammates).movedim(-1, 1)
             value = table[:, -1] if self.with_value else None

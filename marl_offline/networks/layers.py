@@ -33,6 +33,10 @@ class Stacked(nn.Module):
     def constant(self, value: float, *shape: int) -> nn.Parameter:
         return nn.Parameter(torch.full((*self.stack, *shape), float(value)))
 
+    def keep_only(self, weight_set: int) -> None:
+        """From now on serve one agent, whose weights the caller has cut down to that set."""
+        self.stack, self.lanes = (self.stack[0], 1), 1
+
     def by_lane(self, weights: Tensor) -> Tensor:
         weights = weights if len(weights) == self.stack[0] else weights[: self.stack[0]]
         return weights if self.lanes == self.stack[1] else weights.index_select(1, self.set_of_lane)
@@ -137,3 +141,14 @@ class MLP(Stacked):
 
     def forward(self, values: Tensor) -> Tensor:
         return self.unpack(self.layers(self.pack(values)), values.shape[1:-1])
+
+
+def join(parts: list[Tensor]) -> Tensor:
+    """Concatenate features, broadcasting the axes before them."""
+    parts = [part for part in parts if part.shape[-1]] or parts[:1]
+    if len(parts) == 1:
+        return parts[0]
+    rank = max(part.ndim for part in parts)
+    shapes = [(1,) * (rank - part.ndim) + part.shape[:-1] for part in parts]
+    axes = [next((size for size in sizes if size != 1), 1) for sizes in zip(*shapes, strict=True)]
+    return torch.cat([part.expand(*axes, -1) for part in parts], -1)

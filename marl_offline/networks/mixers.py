@@ -5,17 +5,20 @@ A mixer maps steps to a `Mixing`, which can then mix any number of `[..., B, T, 
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
 
 import torch
+from einops import rearrange
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from marl_offline.data.batching.batch import Steps
-from marl_offline.networks.layers import MLP
+from marl_offline.networks.copies import construct, require_shape, trial
+from marl_offline.networks.layers import MLP, join
 from marl_offline.networks.specs import NetworkSpec, TeamSpec
+from marl_offline.plugins import Registry
 
-MixerName = Literal["linear", "abs_linear", "vdn", "qmix", "none"]
+BUILT_IN = ("linear", "pooled", "abs_linear", "vdn", "qmix", "none")
+MIXERS = Registry("mixer", nn.Module)  # a user's own
 
 
 @dataclass(frozen=True)
@@ -108,6 +111,57 @@ class AbsLinearMixer(nn.Module):
         return _weighted_sum(weights, 0 if self.bias is None else self.bias(state))
 
 
+class PooledMixer(nn.Module):
+    """A linear mixer for a set of agents. Weights and bias come from a mean of their features."""
+
+    def __init__(self, layout: TeamSpec, hidden: int, bias: bool) -> None:
+        super().__init__()
+        spec = NetworkSpec((hidden,))
+        self.embed = MLP([0], 1, [layout.observation_width, hidden], spec)
+        self.score = MLP([0], 1, [2 * hidden, 1], spec)
+        self.bias = MLP([0], 1, [hidden + 1, hidden, 1], spec) if bias else None
+
+    def forward(self, steps: Steps) -> Mixing:
+        own, shares = self.embed(steps.observations[None]).relu(), _shares(steps.present)
+        team = (own * shares[..., None]).sum(-2)
+        scores = self.score(join([own, own * team[..., None, :]]))[0, ..., 0]
+        weights = _shares(scores.sigmoid() * steps.present)
+        if self.bias is None:
+            return _weighted_sum(weights, 0)
+        size = steps.present.mean(-1, keepdim=True)
+        return _weighted_sum(weights, self.bias(join([team, size]))[0])
+
+
+class OwnMixer(nn.Module):
+    """A user's `Mixer(agents, state_width)`, from `[row, agent]` values and states to `[row, 1]`.
+
+    An agent's credit is what a value of 1 adds where all are 0.
+    """
+
+    def __init__(self, kind: type[nn.Module], layout: TeamSpec) -> None:
+        super().__init__()
+        self.module = module = construct(kind, layout.agents, layout.state_width)
+        blank = torch.zeros(2, layout.agents), torch.zeros(2, layout.state_width)
+        require_shape(module, "result", trial(module, lambda: module(*blank)), (2, 1))
+
+    def forward(self, steps: Steps) -> Mixing:
+        def mix(values: Tensor) -> Tensor:
+            values = values * steps.present
+            state = steps.state.expand(*values.shape[:-1], -1)
+            team = self.module(values.flatten(0, -2), state.flatten(0, -2))
+            return team.unflatten(0, values.shape[:-1])
+
+        def shift(values: Tensor, changes: Tensor) -> Tensor:
+            each = torch.eye(values.shape[-1], device=values.device)
+            moved = values + changes * each.view(-1, *[1] * (changes.ndim - 1), len(each))
+            return rearrange(mix(moved), "agent ... 1 -> ... agent")
+
+        with torch.no_grad():
+            nothing = torch.zeros_like(steps.present)
+            credit = (shift(nothing, steps.present) - mix(nothing)).clamp(min=0)
+        return Mixing(mix, credit, shift)
+
+
 class QMIX(nn.Module):
     """`Q_tot = |W2(s)| · elu(|W1(s)| q + b1(s)) + v(s)`. Credit is `|W1| |W2|`, normalised.
 
@@ -146,7 +200,11 @@ class QMIX(nn.Module):
         return Mixing(mix, _path_shares(first, second, steps.present), shift)
 
 
-def make_mixer(name: MixerName, layout: TeamSpec, hidden: int, width: int, bias: bool) -> nn.Module:
+def make_mixer(name: str, layout: TeamSpec, hidden: int, width: int, bias: bool) -> nn.Module:
+    if name not in BUILT_IN:
+        return OwnMixer(MIXERS.find(name), layout)
+    if name == "pooled":
+        return PooledMixer(layout, hidden, bias)
     if name == "linear":
         return LinearMixer(layout, hidden, bias)
     if name == "abs_linear":

@@ -1,31 +1,33 @@
 """Lets a policy file describe its networks, so that loading it needs no algorithm."""
 
-from collections.abc import Callable
 from dataclasses import asdict
-from typing import Any, ClassVar
+from inspect import signature
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from marl_offline.data.batching.batch import Steps
-from marl_offline.errors import unknown
+from marl_offline.errors import InputError
 from marl_offline.networks.specs import NetworkSpec, TeamSpec
+from marl_offline.plugins import Registry
 
 
 class Deployable(nn.Module):
     """A policy, or a part of one. It is rebuilt from `recipe` as `kind(layout, **arguments)`."""
 
-    kinds: ClassVar[dict[str, Callable[..., "Deployable"]]] = {}
     noise_width = 0  # standard normal values that `act` needs for each agent
     proposal_noise = 0  # those that `propose` needs for one sample
 
     def __init_subclass__(cls) -> None:
-        Deployable.kinds[cls.__name__] = cls
+        KINDS.named.setdefault(cls.__name__, cls)  # format 1 stored a user's own by this name too
 
     def __init__(self, **arguments: Any) -> None:
         """`arguments` are those of the subclass, after `layout`."""
         super().__init__()
-        self.recipe = {"kind": type(self).__name__} | {k: _stored(v) for k, v in arguments.items()}
+        self.recipe = {"kind": KINDS.name_of(type(self))} | {
+            k: _stored(v) for k, v in arguments.items()
+        }
 
     def act(self, steps: Steps, noise: Tensor) -> Tensor:
         """The action of each agent, given `[B, T, agent, noise_width]` noise."""
@@ -50,6 +52,9 @@ class Deployable(nn.Module):
         return torch.randn(shape, device=steps.present.device)
 
 
+KINDS = Registry("policy network", Deployable)
+
+
 def _stored(argument: Any) -> Any:
     if isinstance(argument, Deployable):
         return argument.recipe
@@ -57,11 +62,19 @@ def _stored(argument: Any) -> Any:
 
 
 def rebuild(layout: TeamSpec, recipe: Any) -> Any:
-    if not isinstance(recipe, dict):
+    if not (isinstance(recipe, dict) and "kind" in recipe):
         return tuple(recipe) if isinstance(recipe, list) else recipe
-    arguments = {key: rebuild(layout, value) for key, value in recipe.items() if key != "kind"}
+    given = {key: value for key, value in recipe.items() if key != "kind"}
     if recipe["kind"] == "Shape":
-        return NetworkSpec(**arguments)
-    if recipe["kind"] not in Deployable.kinds:
-        raise unknown("kind of policy", recipe["kind"], Deployable.kinds)
-    return Deployable.kinds[recipe["kind"]](layout, **arguments)
+        given["hidden"] = tuple(given["hidden"])
+        return NetworkSpec(**given)
+    kind: Any = KINDS.find(recipe["kind"])
+    arguments = {key: rebuild(layout, value) for key, value in given.items()}
+    try:
+        signature(kind).bind(layout, **arguments)
+    except TypeError as error:
+        raise InputError(
+            f"Cannot rebuild {kind.__name__}: {error}. It should pass its arguments after the "
+            "first to Deployable.__init__, by name."
+        ) from None
+    return kind(layout, **arguments)

@@ -121,6 +121,8 @@ def policy_behaviour(policy: "Policy", environment: Environment) -> BehaviourFac
 
     A policy for everyone may play only some of the agents, since each acts on its own.
     """
+    if len(policy.team) != len(environment.everyone) or environment.team == environment.everyone:
+        policy = policy.fitted_to(environment.team)
     team, trained = environment.team, policy.team
     cast = environment.everyone if len(trained) == len(environment.everyone) else team
     order = trained.match(cast)

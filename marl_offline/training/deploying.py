@@ -5,6 +5,7 @@ two signs of that. The greedy policy rests far more than its own probabilities d
 repeat exactly, so that it could go round in a loop. Neither counts where resting pays.
 """
 
+import copy
 from collections.abc import Callable
 from typing import Any
 
@@ -14,7 +15,7 @@ from torch import Tensor
 
 from marl_offline.algorithms import Algorithm
 from marl_offline.data.robust import SAMPLE_VALUES, bulks, spaced_rows
-from marl_offline.networks.acting import LoopWatch, Mode
+from marl_offline.networks.acting import LoopWatch, Mode, require_deployable
 from marl_offline.policy import Policy
 
 MOST_STEPS, LEAST_STEPS = 4096, 500  # of agents, in the sample that decides
@@ -31,6 +32,7 @@ def deploy(
 ) -> Policy:
     """A copy of the policy on the CPU. With `sentinels`, it fills in missing values."""
     data, actor, acting = algorithm.sampler.data, algorithm.deployed(), algorithm.config.acting
+    require_deployable(actor, acting)
     if acting == "auto":
         has_choices = actor.can_sample and data.team.action_kind != "continuous"
         acting = LoggedSteps(algorithm).acting() if has_choices else "greedy"
@@ -83,7 +85,7 @@ class LoggedSteps:
     @torch.no_grad()
     def _choices(self) -> list[Tensor]:
         """Flags for each slot: of the logged actions, the greedy ones, and sampled ones."""
-        sampler, actor = self.algorithm.sampler, self.algorithm.deployed()
+        sampler, actor = self.algorithm.sampler, copy.deepcopy(self.algorithm.deployed()).eval()
         steps = sampler.starting_at(torch.from_numpy(self.rows).to(sampler.device)).now
         noise = torch.randn(steps.legal.shape, generator=torch.Generator().manual_seed(0))
         chosen = [actor.sample(steps, noise.to(sampler.device), heat) for heat in (0, 1)]

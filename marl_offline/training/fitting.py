@@ -60,7 +60,9 @@ def fit_scaling(
     algorithm: type[Algorithm], config: AlgorithmConfig, data: Dataset, windows: Windows
 ) -> Scaling:
     groups = data.team.weight_sets("independent" if windows.independent else "grouped")
-    scaling = Scaling.of_inputs(data, groups, config.standardise, config.robust)
+    if any_size := config.robust and config.team_spec(data, None).any_size:
+        groups = [0] * len(groups)
+    scaling = Scaling.of_inputs(data, groups, config.standardise, config.robust, any_size)
     if isinstance(config, CriticConfig) and reads_rewards(algorithm):
         scaling.fit_rewards(
             data, windows.team_reward, config.reward_scale, config.centre_rewards, windows.stretch
@@ -89,7 +91,7 @@ def windows_for(data: Dataset, config: AlgorithmConfig) -> Windows:
         highest = FARTHEST_DISCOUNT if keeps_up else 0.99
         discount = min(max(1 - 2.5 / _reward_span(data, config), 0.9), highest)
     return Windows(
-        count=config.window_count(),
+        count=config.window_count(len(data.team)),
         length=config.window_length(),
         burn_in=config.burn_in if config.any_recurrent() else 0,
         discount=discount,

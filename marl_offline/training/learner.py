@@ -21,9 +21,8 @@ from marl_offline.data.batching.sampling import Sampler
 from marl_offline.data.dataset import Dataset, MissingRewards
 from marl_offline.data.io.loading import load_dataset
 from marl_offline.errors import InputError
-from marl_offline.networks.acting import require_acting
+from marl_offline.networks.acting import require_deployable
 from marl_offline.networks.modes import evaluating
-from marl_offline.networks.specs import TeamSpec
 from marl_offline.policy import Policy
 from marl_offline.training.deploying import deploy
 from marl_offline.training.fitting import (
@@ -55,21 +54,19 @@ class Learner:
         refuse_other_actions(algorithm, data)
         refuse_missing_successors(config, data)
         self.config, self.data, self.device = config, data, torch.device(device)
-        self.layout = TeamSpec(
-            data.team, config.sharing, config.agent_ids, config.last_action, data.state_width
-        )
         if not isinstance(source, Sampler):
             learned = learned_from(algorithm, config, data)
             windows = windows_for(learned, config)
             scaling = fit_scaling(algorithm, config, learned, windows).to(device)
             source = Sampler(learned, scaling, windows)
         self.sampler, self.scaling = source, source.scaling
+        self.layout = config.team_spec(data, self.scaling.entities)
         try:
             self.algorithm = algorithm(config, self.layout, source).to(device)
         except MissingRewards:  # it ranks episodes by their returns
             raise MissingRewards(f"With these settings, {algorithm.name}") from None
-        if config.acting != "auto":  # before any training, and not when it is saved
-            require_acting(self.algorithm.deployed(), config.acting)
+        if config.acting != "auto" or hasattr(self.algorithm, "actor"):  # and not only when saved
+            require_deployable(self.algorithm.deployed(), config.acting)
         self.phases = self.algorithm.online_phases() if source.grows else self.algorithm.phases()
         self.wiring = Wiring(self.algorithm, self.phases)
         self.names, self.trained_in = self.wiring.names, self.wiring.trained_in

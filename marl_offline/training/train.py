@@ -29,7 +29,10 @@ def train(config: PathLike | None = None, **overrides: Any) -> Run:
     require_environment(parsed.run, env)
     asked, folder = recorded_settings(parsed, source, env), folder_at(out)
 
-    with prepared(source, parsed.run, env) as (data, environment):
+    with prepared(source, parsed.run, env, any_size=parsed.learning.any_size) as (
+        data,
+        environment,
+    ):
         refuse_other_actions(parsed.algorithm, data)
         if parsed.algorithm.learns_from in ("replay", "latest_play"):
             message = (

@@ -24,6 +24,8 @@ OTHER_VALUES = {
     "vae_hidden": [5], "scale_start": 50, "threshold": 0.99, "candidates": 1, "trust": 1e-9,
     "filter_memory": 0, "filter_quantile": 1, "noise_clip": 0, "mixer": "vdn",
     "actor_every": 3, "mixer_learning_rate": 0.1, "focus": 5, "max_exponent": 1e-3,
+    "backbone": "gru", "critic_backbone": "gru", "pooling": True,
+    "critic_head": "toys:Head", "backbone_args": {"width": 3},
     "penalty": 0.1, "weight_decay": 1, "optimiser_epsilon": 0.1, "acting": 0.5,
     "layer_norm": True, "target_rate": 0.5,
 }  # fmt: skip
@@ -31,6 +33,8 @@ NEEDS = {  # settings without which an option has nothing to act on
     "rounds": {"steps": 30, "pretraining": 0.6, "learning_rate": 0.3},
     "length_layer": {"hidden": (8, 8)},
     "optimiser": {"hidden": (16, 16)},
+    "backbone_args": {"backbone": "toys:Dense"},
+    "pooling": {"batch_size": None},
     "burn_in": {"recurrent": True},
     "trace": {"returns": "lambda"},
     "mixer_width": {"mixer": "qmix"},

@@ -1,7 +1,6 @@
 """What the multi-agent baselines share: a critic of the team's actions, mixed or joint."""
 
 from collections.abc import Callable
-from typing import Literal
 
 import torch
 from torch import Tensor, nn
@@ -15,11 +14,11 @@ from marl_offline.maths.returns import CORRECTED
 from marl_offline.networks.actors import Actor
 from marl_offline.networks.critics import ActionValues, Critic
 from marl_offline.networks.joint_critic import JointCritic
-from marl_offline.networks.mixers import QMIX, MixerName, NoMixer, make_mixer
+from marl_offline.networks.mixers import QMIX, NoMixer, make_mixer
 from marl_offline.networks.selectors import greedy
 from marl_offline.settings import Positive
 
-Form = MixerName | Literal["joint"]  # joint critics read their teammates' actions
+Form = str  # a mixer's name, or `joint` for critics that read their teammates' actions
 QMIX_RATE = 0.1  # a share of the critics' rate, at which QMIX overestimates less
 
 

@@ -39,7 +39,7 @@ from marl_offline.maths.returns import traced_return
 from marl_offline.maths.weights import batch_softmax, capped_exp, effective_share, log_partition
 from marl_offline.networks.actors import Actor
 from marl_offline.networks.critics import Critic
-from marl_offline.networks.mixers import MixerName, NoMixer, make_mixer
+from marl_offline.networks.mixers import NoMixer, make_mixer
 from marl_offline.settings import Count, Fraction, Positive
 
 FINITE = 1e20  # what bounds ρ without `max_weight`
@@ -109,7 +109,7 @@ class ICQ(Algorithm):
 
         self.actor = Actor(layout, config.shape(), heads=1 if self.by_batch else 2)  # π, then μ
         self.critic = Critic(layout, config.critic_shape(), with_value=not self.expects_target)
-        mixer: MixerName = config.mixer_for(layout.agents, "linear")
+        mixer: str = config.mixer_for(layout.agents, "linear")
         widths = (config.mixer_hidden, config.mixer_width)
         self.mixer = make_mixer(mixer, layout, *widths, bias=self.form.mixer_bias)
         self.target_critic = self.target_of(self.critic)

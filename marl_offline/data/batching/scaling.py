@@ -4,13 +4,24 @@ from typing import Literal
 
 import numpy as np
 import torch
+from einops import rearrange
 from torch import Tensor, nn
 
 from marl_offline.data.building.rows import masked_range
 from marl_offline.data.dataset import Dataset
-from marl_offline.data.robust import LEAST_EVENTS, Bulk, bulks, power_sums
+from marl_offline.data.entities import Entities
+from marl_offline.data.robust import (
+    LEAST_EVENTS,
+    LEAST_SAMPLE_ROWS,
+    SAMPLE_VALUES,
+    Bulk,
+    bulks,
+    power_sums,
+    spaced_rows,
+)
 from marl_offline.data.spaces import Array
 from marl_offline.data.team import Team
+from marl_offline.data.transforms.team_sizes import entities_of
 from marl_offline.settings import Positive
 
 LINEAR = 5.0  # deviations, beyond which a robust input grows with its logarithm
@@ -65,9 +76,11 @@ class Scaling(nn.Module):
         standardise: bool,
         robust: bool = True,
         precise_state: bool = False,
+        entities: Entities | None = None,
     ) -> None:
         super().__init__()
         self.team, self.standardise, self.robust = team, standardise, robust
+        self.entities = entities
         precise = team.observation_dtype == "float64"
         self.observation = Affine(len(team), team.observation_width, precise=precise)
         self.state = Affine(state_width, precise=precise_state)
@@ -79,17 +92,32 @@ class Scaling(nn.Module):
 
     @classmethod
     def of_inputs(
-        cls, data: Dataset, groups: list[int], standardise: bool = True, robust: bool = True
+        cls,
+        data: Dataset,
+        groups: list[int],
+        standardise: bool = True,
+        robust: bool = True,
+        any_size: bool = False,
     ) -> "Scaling":
         """Measure observations, state and action ranges. Agents of a group share statistics."""
         precise_state = data.state is not None and data.state.dtype == np.float64
-        scaling = cls(data.team, data.state_width, standardise, robust, precise_state)
+        scaling = cls(
+            data.team, data.state_width, standardise, robust, precise_state, entities_of(data)
+        )
         if data.team.action_kind == "continuous":
             low, high = _action_range(data, robust)
+            if any_size:
+                low, high = low.min(0), high.max(0)
             scaling.action.set((low + high) / 2, np.maximum((high - low) / 2, 1e-12))
         if standardise:
             seen = (data.observations, data.present, groups, robust, data.team.images)
-            scaling.observation.set(*_centre_and_scale(*seen))
+            statistics = np.array(_centre_and_scale(*seen))
+            for columns, part in scaling.entities.columns() if scaling.entities else ():
+                if part.count:
+                    statistics[..., columns] = _of_entities(
+                        data, columns, part.width, groups, robust
+                    )
+            scaling.observation.set(*statistics)
         if standardise and data.state is not None:
             known = data.present.max(1, keepdims=True)
             centre, scale = _centre_and_scale(data.state[:, None], known, [0], robust, [])
@@ -97,7 +125,16 @@ class Scaling(nn.Module):
         return scaling
 
     def observe(self, raw: Tensor) -> Tensor:
-        return self._tamed(self.observation(raw)) if self.standardise else raw.float()
+        seen = self._tamed(self.observation(raw)) if self.standardise else raw.float()
+        if self.entities is None:
+            return seen
+        parts = []
+        for columns, part in self.entities.columns():  # an entity that is not there stays all 0
+            axes = (part.count_for(self.entities.agents), part.width)
+            there = (raw[..., columns] != 0).unflatten(-1, axes).any(-1, keepdim=True)
+            own = seen[..., columns]
+            parts.append((own.unflatten(-1, axes) * there).flatten(-2) if part.count else own)
+        return torch.cat(parts, -1)
 
     def observe_state(self, raw: Tensor) -> Tensor:
         return self._tamed(self.state(raw)) if self.standardise else raw.float()
@@ -156,6 +193,19 @@ class Scaling(nn.Module):
         elif scale != "auto":
             deviation = np.array(1 / scale)
         self.reward.set(np.where(ends, 0, mean * centre), deviation)
+
+
+def _of_entities(
+    data: Dataset, columns: slice, width: int, groups: list[int], robust: bool
+) -> Array:
+    """`[2, agent, column]` centres and scales, the same for all the entities of a slice."""
+    count = (columns.stop - columns.start) // width
+    rows = spaced_rows(
+        data.rows, max(LEAST_SAMPLE_ROWS, SAMPLE_VALUES // data.observations[0].size)
+    )
+    values = rearrange(data.observations[rows, :, columns], "r a (n w) -> (r n) a w", w=width)
+    there = data.present[rows].repeat(count, 0) & values.any(-1)
+    return np.tile(_centre_and_scale(values, there, groups, robust, []), count)
 
 
 def _action_range(data: Dataset, robust: bool) -> Array:

@@ -12,6 +12,7 @@ from pydantic import Field
 
 from marl_offline.data.building.endings import apply_time_limit
 from marl_offline.data.dataset import Dataset
+from marl_offline.data.entities import Slices
 from marl_offline.data.formats import (
     csv,
     d3rlpy,
@@ -39,6 +40,7 @@ from marl_offline.data.logs.mapping import read_mapping
 from marl_offline.data.text import listed, printable
 from marl_offline.data.transforms.merging import merge_datasets
 from marl_offline.data.transforms.subsets import Subset, take_subset
+from marl_offline.data.transforms.team_sizes import of_one_size, with_entities
 from marl_offline.errors import InputError
 from marl_offline.files import expanded
 from marl_offline.settings import merge
@@ -53,6 +55,8 @@ MAX_DEPTH = 8  # of folders around a dataset
 class LoadOptions(Reading):
     mapping: Path | dict[str, Any] | None = None
     """For tables or an `.npz` file: a YAML file that names the columns, or those settings."""
+    entities: Slices | None = None
+    """[The slices of an observation](networks.md#entities), as `{width: N, count: teammates}`."""
     subset: Subset = Field(default_factory=Subset)
     """Which episodes to keep: by return, at random, or one side of a split."""
 
@@ -73,7 +77,8 @@ def load_dataset(source: Any, **options: Any) -> Dataset:
             )
         read = iter(read_logs(logs, mapping, parsed))
         parts = [next(read) if isinstance(one, OwnLog) else one for one in found]
-    return take_subset(merge_datasets([part for part in parts if part]), parsed.subset)
+    declared = [with_entities(part, parsed.entities) for part in parts if part]
+    return take_subset(merge_datasets(of_one_size(declared)), parsed.subset)
 
 
 def _sources(source: Any) -> list[Any]:

@@ -17,6 +17,7 @@ from marl_offline.data.batching.scaling import Scaling
 from marl_offline.data.dataset import Dataset
 from marl_offline.data.io.loading import LoadOptions
 from marl_offline.data.transforms.hashes import episode_hashes
+from marl_offline.data.transforms.team_sizes import entities_of
 from marl_offline.errors import InputError
 from marl_offline.experiments.folder import (
     BUILT_IN,
@@ -46,7 +47,6 @@ from marl_offline.experiments.plan.identity import (
 )
 from marl_offline.experiments.plan.spec import SweepSpec, about
 from marl_offline.experiments.run.worker import Job
-from marl_offline.networks.specs import TeamSpec
 from marl_offline.own_modules import module_names
 from marl_offline.settings import Settings
 from marl_offline.training.config import Config, RunConfig
@@ -184,9 +184,7 @@ def _build_networks(config: Config, episode: Dataset) -> None:
     refuse_other_actions(algorithm, episode)
     if reads_rewards(algorithm):
         episode.require_rewards(algorithm.name)
-    layout = TeamSpec(
-        episode.team, own.sharing, own.agent_ids, own.last_action, episode.state_width
-    )
+    layout = own.team_spec(episode, entities_of(episode))
     sampler = Sampler(
         episode, Scaling(episode.team, episode.state_width, False), windows_for(episode, own)
     )
@@ -213,14 +211,15 @@ def _task(
     source: SweepDataset, run: RunConfig, env: str | None, cells: list[tuple[CellFolder, Config]]
 ) -> _Task:
     identity = {f"the dataset's {key}": value for key, value in source.recipe.items()}
+    any_size = all(config.learning.any_size for _, config in cells)
     if source.missing:  # a sample shows the spaces, but is too small to select episodes from
         defaults = LoadOptions().model_dump()
-        with prepared(source.sample(), run.model_copy(update=defaults), env, warn=False) as (
+        with prepared(source.sample(), run.model_copy(update=defaults), env, False, any_size) as (
             data,
             _,
         ):
             return _Task(data.take(np.arange(1)), None, identity)
-    with prepared(source.location, run, env) as (data, _):
+    with prepared(source.location, run, env, any_size=any_size) as (data, _):
         identity |= {CONTENT: data.fingerprint, MEANING: data.identity}
         first_release = {
             own.path: first_release_entries(config, data, own) for own, config in cells

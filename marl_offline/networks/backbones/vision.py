@@ -1,15 +1,48 @@
 """A small convolutional encoder for image observations."""
 
 import math
+import re
 
 from einops import rearrange
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from marl_offline.networks.layers import Stacked
+from marl_offline.data.batching.batch import Steps
+from marl_offline.errors import InputError
+from marl_offline.networks.backbones.base import Backbone
+from marl_offline.networks.layers import Stacked, join
+from marl_offline.networks.specs import NetworkSpec, TeamSpec
 
 CHANNELS = 16
 FINAL_SIDE = 6
+
+
+class Vision(Backbone):
+    """Encodes the images in an observation, and leaves its other columns as they are."""
+
+    name = "vision"
+
+    def __init__(self, team: TeamSpec, spec: NetworkSpec, inputs: int, ensemble: int) -> None:
+        super().__init__(team, spec, inputs, ensemble)
+        if not (images := team.team.images):
+            raise InputError("backbone=vision needs a three-dimensional Box that all agents see.")
+        self.pixels = [slice(first, first + math.prod(size)) for first, size in images]
+        encoders = [ImageEncoder(team.weight_sets, size) for _, size in images]
+        self.encoders = nn.ModuleList(encoders)
+        self.width += sum(encoder.width - math.prod(encoder.shape) for encoder in encoders)
+
+    def unroll(self, inputs: Tensor, steps: Steps, memory: Tensor) -> tuple[Tensor, Tensor]:
+        parts, column = [], 0
+        for pixels, encoder in zip(self.pixels, self.encoders, strict=True):
+            parts += [inputs[..., column : pixels.start], encoder(inputs[..., pixels])]
+            column = pixels.stop
+        return join([*parts, inputs[..., column:]]), memory
+
+
+def under_current_names(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    """Format 1 kept a network's image encoders beside its layers, and not in its backbone."""
+    old = re.compile(r"(?<=network|encoder|decoder)\.encoders\.")
+    return {old.sub(".backbone.encoders.", name): value for name, value in tensors.items()}
 
 
 class ImageEncoder(Stacked):

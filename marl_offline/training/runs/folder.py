@@ -13,6 +13,7 @@ import yaml
 from marl_offline.errors import InputError
 from marl_offline.files import PARTIAL, write_text
 from marl_offline.locks import locked
+from marl_offline.networks.backbones.vision import under_current_names
 from marl_offline.policy import FILE_NAME, Policy, read_policy
 from marl_offline.resuming import changes, refuse_changes
 from marl_offline.rollout import experience
@@ -26,7 +27,7 @@ PACKAGES = ("marl-offline", "torch", "numpy", "pettingzoo", "gymnasium")
 FREE_SETTINGS = {"data", "expert", "checkpoint_every", "log_every"}
 FREE_SETTINGS |= {"eval_every", "eval_episodes", "env_workers", "log_values"}
 KEPT_SETTINGS = {"device": "auto", "engine": "auto", "threads": None}
-AS_VERSION_1 = {"robust": False, "acting": "greedy", "layer_norm": False}
+AS_VERSION_1 = {"robust": False, "acting": "greedy", "layer_norm": False, "pooling": False}
 # These had other defaults in format 1. A run that began then keeps its own, unless they are given.
 NEWER_DEFAULTS = {*AS_VERSION_1, "target_rate", "max_gradient_norm", "trace"}
 
@@ -64,6 +65,7 @@ class RunFolder:
         if not path.exists():
             return None
         header, tensors = read_tensors(path, "checkpoint", CHECKPOINT_VERSION)
+        tensors = under_current_names(tensors)
         return {"began_in": 1} | header | {"settings": AS_VERSION_1 | header["settings"]}, tensors
 
     def stored_policy(self) -> Policy | None:

@@ -31,8 +31,9 @@ def require_environment(run: RunConfig, env: Any) -> None:
 
 @contextmanager
 def prepared(
-    source: Any, run: RunConfig, env: Any, warn: bool = True
+    source: Any, run: RunConfig, env: Any, warn: bool = True, any_size: bool = False
 ) -> Iterator[tuple[Dataset, Environment | None]]:
+    """With `any_size`, an environment of another team size serves for evaluation only."""
     options, ranking = {key: getattr(run, key) for key in LoadOptions.model_fields}, Subset()
     if run.team:  # a split is of the whole log, but returns are ranked once they are the team's
         options["subset"], ranking = run.subset.splitting, run.subset.choosing
@@ -48,7 +49,7 @@ def prepared(
             ),
             ranking,
         )
-        if environment:
+        if environment and not (any_size and len(environment.team) != len(data.team)):
             data = adopt_spaces(data, environment.team, run.clip_actions)
         for note in notes if warn else ():
             warnings.warn(note, DataWarning, stacklevel=4)

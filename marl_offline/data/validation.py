@@ -11,7 +11,7 @@ from marl_offline.data.text import printable
 from marl_offline.errors import InputError
 
 BOUND_SLACK = 1e-4  # of the action range: rounding in text logs and float32 casts
-LARGEST_VALUE = 1e18  # its square still fits float32
+LARGEST_VALUE = 1e19  # above any int64, and its square still fits float32
 
 
 def check(data: EpisodeArrays) -> list[str]:

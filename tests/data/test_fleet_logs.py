@@ -48,11 +48,11 @@ def endless(steps, **changes):
 
 def test_times_become_steps_and_names_become_choices(load):
     data = load()
-    assert (data.lengths.tolist(), data.endings.tolist()) == ([2, 2, 1], [1, 2, 1])
+    assert (data.lengths.tolist(), data.endings.tolist()) == ([2, 2, 1], [1, 2, 2])
     assert [agent.action.n for agent in data.team.agents] == [2, 3]
     assert data.actions[data.is_step, :, 0].tolist() == [[1, 2], [0, 0], [0, 2], [0, 0], [0, 2]]
     assert data.observations[2, 0].tolist() == [9, 3]
-    assert "first after episode b, step 2026-03-01 06:12:00,0" in data.notes[-1]
+    assert "first after episode b, step 2026-03-01 06:12:00,0" in " ".join(data.notes)
 
 
 def test_other_forms_of_time(load):

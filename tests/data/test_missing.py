@@ -22,7 +22,7 @@ def test_a_hole_takes_the_agents_last_value_or_else_the_median(hole, tmp_path):
     frame = changed(chain(), "stock", hole, "store == 'x' and site == 'B' and day in [0, 3, 4]")
     frame.to_csv(tmp_path / "log.csv", index=False)
     data = load(tmp_path / "log.csv", missing=[-999, "?"])
-    assert data.observations[data.is_step, 0, 0][6:].tolist() == [20, 16, 20, 20, 20, 32]
+    assert data.observations[data.is_step, 0, 0][6:].tolist() == [16, 16, 20, 20, 20, 32]
     assert (data.filled, data.sentinels) == ({"stock": 3}, (-999,))
     assert data.take(np.array([3])).filled == {"stock": 2}
     assert data.take(np.array([0])).filled == {}
@@ -39,7 +39,7 @@ def test_sentinels_are_none_only_if_nothing_is_filled_or_declared():
 def test_an_empty_column_is_a_narrower_agent_and_a_dead_sensor_is_not():
     narrow, dead = (changed(chain(), "stock", hole, "store == 'y'") for hole in (None, -999))
     assert [a.observation.width for a in load(narrow).team.agents] == [2, 1]
-    assert set(load(dead, missing=[-999]).observations[:3, 1, 0]) == {21}
+    assert set(load(dead, missing=[-999]).observations[:3, 1, 0]) == {15}
 
 
 @settings(max_examples=30, derandomize=True, deadline=None)
@@ -48,11 +48,13 @@ def test_arrays_are_filled_from_the_past_of_their_episode(lengths, seed, finals)
     rng, sizes = np.random.default_rng(seed), np.add(lengths, finals)
     clean = rng.normal(size=(sizes.sum(), 2, 3)).astype(np.float32)
     holes = rng.random(clean.shape) < 0.3
-    holes[-1] = False
+    holes[sizes[0] - 1] = False
     logged = np.where(holes, rng.choice([np.nan, np.inf, -99.9], clean.shape), clean).astype("f")
     before, expected = logged.copy(), clean.copy()
     for row, agent, column in np.argwhere(holes):
-        median = np.median(clean[~holes[:, agent, column], agent, column])
+        end = min(end for end in np.cumsum(sizes) if end > row)
+        known = clean[:end][~holes[:end, agent, column], agent, column]
+        median = np.median(known if len(known) < 16 else known[: len(known) // 2 * 2])
         first = row in np.cumsum([0, *sizes])
         expected[row, agent, column] = median if first else expected[row - 1, agent, column]
     actions = np.zeros((sum(lengths), 2))
@@ -90,8 +92,21 @@ def test_a_missing_reward_or_action_keeps_the_return(hole, where, columns):
 
 def test_a_reward_beside_a_lost_action_counts_unless_it_is_filler():
     frame = changed(chain(), "order", None, "store == 'x' and day == 1")
-    for profit, expected in ((5, 5), (-999, 3)):
-        assert load(changed(frame, "profit", profit, "order.isna()")).returns[0] == expected
+    for profit, expected, warning in (
+        (5, 5, "2 rows have no action"),
+        (-500, -247.5, "such as -500, are far larger than the others, and count in full"),
+        (-999, 3, "such as -999, look like codes, and do not count"),
+        (-3e38, 3, "look like codes"),
+    ):
+        data = load(changed(frame, "profit", profit, "order.isna()"))
+        assert data.returns[0] == expected
+        assert warning in said(data) and "shared_rewards" not in said(data)
+
+
+def test_the_only_reward_of_a_sparse_log_counts_beside_a_lost_action():
+    actions, rewards = np.array([[0, np.nan, 0], [0, -70, 0]])
+    data = mo.from_arrays(np.ones((3, 1)), actions, rewards, lengths=[3], action_space=TWO)
+    assert data.mean_return == -70
 
 
 def test_a_sentinel_that_is_a_valid_action_stays_one():
@@ -155,3 +170,64 @@ def test_agents_that_take_turns_keep_their_own_returns():
     options = {"present": present, "action_space": TWO, "lengths": [4]}
     data = mo.from_arrays(np.ones((4, 2)), 0 * present, present * [1, -1], **options)
     assert data.agent_returns.tolist() == [[2, -2]]
+
+
+def unequal(days):
+    """A's first store and B's last are large. C has two stores."""
+    frame = chain(range(days), {"A": "xyz", "B": "xyz", "C": "xy"})
+    large = (frame["site"] + frame["store"]).isin(["Ax", "Bz"])
+    return frame.assign(profit=np.where(large, 100.0, 1.0))
+
+
+@settings(max_examples=20, derandomize=True, deadline=None)
+@given(st.integers(0, 999), st.booleans(), st.booleans())
+def test_a_lost_reward_is_filled_at_its_agents_own_level(seed, whole_rows, busy_days):
+    rng, frame = np.random.default_rng(seed), unequal(30)
+    frame["profit"] += busy_days * rng.integers(20, size=30)[frame["day"]]
+    lost = (rng.random(len(frame)) < 0.2) & (frame["store"] != "y") & frame["day"].between(1, 28)
+    data = load(frame[~lost] if whole_rows else frame.assign(profit=frame["profit"].mask(lost)))
+    np.testing.assert_allclose(data.agent_returns, load(frame).agent_returns, atol=1e-2)
+    np.testing.assert_allclose(data.returns[-10:], data.agent_returns[-10:, :2].mean(1))
+    if whole_rows:
+        assert f"{lost.sum()} rows are lost" in " ".join(mo.inspect(data)["warnings"])
+
+
+def test_a_small_agent_does_not_take_on_a_large_ones_swings():
+    rng, frame = np.random.default_rng(0), unequal(300)
+    frame["profit"] *= 1 + 0.3 * rng.normal(size=len(frame))
+    data = load(frame.query("store != 'y' or day % 10 != 4"))
+    assert np.abs(data.rewards[data.is_step, 1] - 1).max() < 2
+
+
+def test_levels_hold_for_arrays_and_for_a_week_that_is_lost():
+    rewards = np.tile([100.0, 1], (6, 1))
+    rewards[[0, 1, 5], [0, 0, 1]] = np.nan
+    data = mo.from_arrays(
+        np.ones((6, 2)), np.zeros((6, 2)), rewards, time_limit=2, action_space=TWO
+    )
+    np.testing.assert_allclose(data.returns, 101)
+    frame = unequal(21).query("store != 'x' or not 7 <= day < 14")
+    data = load(frame.assign(week=frame["day"] // 7), episode="week", episode_steps=None)
+    np.testing.assert_allclose(data.returns, [238, 238, 7] * 3, atol=1e-3)
+
+
+@settings(max_examples=25, derandomize=True, deadline=None)
+@given(st.integers(0, 999), st.booleans())
+def test_no_later_value_fills_a_cell_before_a_hold_out_by_time(seed, weeks):
+    rng, frame = np.random.default_rng(seed), chain(range(12), dict.fromkeys("ABC", "xy"))
+    holes = (rng.random(len(frame)) < 0.5) & (frame.index != 2) & (frame.index != 3)
+    frame = frame.assign(stock=frame["stock"].mask(holes), week=frame["day"] // 3)
+    options = {"episode": "week", "episode_steps": None} if weeks else {}
+    sides = []
+    for shift in (0, -1000):
+        data = load(frame.assign(stock=frame["stock"] + shift * (frame["day"] > 6)), **options)
+        train = mo.split(data, 0.5, by="time")[0]
+        sides.append(train.observations[train.is_step])
+    np.testing.assert_array_equal(*sides)
+
+
+def test_a_first_cell_is_filled_as_the_policy_fills_it():
+    frame = chain(range(12), {"A": "x"}).assign(stock=[np.nan, *range(1, 6), *range(100, 106)])
+    train = mo.split(load(frame, episode_steps=6), 0.5, by="time")[0]
+    policy = mo.train(algo="bc", data=train, steps=1).policy
+    assert train.observations[0, 0, 0] == policy.filling.medians[0, 0] == 3

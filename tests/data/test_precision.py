@@ -82,3 +82,13 @@ def test_what_uint8_would_change_is_refused(value):
     frames = {"next_observations": np.full((6000, 2), value)}
     with pytest.raises(mo.InputError, match="as uint8 needs"):
         arrays(np.zeros(6000, np.uint8), **frames)
+
+
+def test_unix_times_in_nanoseconds_stay_apart():
+    late = np.arange(200) % 2
+    times = (1_700_000_000 + late[:, None]) * 10**9
+    data = mo.from_arrays(times, late, 0.0 * late, time_limit=10, action_space={"discrete": 2})
+    assert data.observations[:2].ravel().tolist() == times[:2, 0].tolist()
+    policy = mo.train(algo="bc", data=data, steps=60, hidden=[16], learning_rate=0.02).policy
+    greedy = policy.with_acting("greedy")
+    assert [greedy.act({"agent_0": time})[0]["agent_0"] for time in times[:2]] == [0, 1]

@@ -116,7 +116,7 @@ def test_nights_sundays_and_a_holiday_do_not_cut_but_an_outage_does(minutes, for
 def test_an_outage_cuts_unless_it_is_declared_a_closure(outage):
     frame = chain(open_days(6, [6])).query(f"not ({outage})")
     data = load(frame, episode_steps=None)
-    assert data.endings[data.sites == 0].tolist() == [Ending.CUT, Ending.TIMEOUT]
+    assert data.endings[data.sites == 0].tolist() == [Ending.CUT, Ending.CUT]
     assert load(frame, episode_steps=None, longest_closure=22 * 86400).episodes == 2
 
 
@@ -153,3 +153,74 @@ def test_a_misspelt_site_is_the_same_site_unless_its_rows_clash(slip):
 def test_no_name_means_two_agents():
     data = load(chain(sites={"A": ["agent_0", "agent_2"], "B": ["agent_1", "agent_3"]}))
     assert (data.team.names, data.team.named) == (["place_0", "place_1"], False)
+
+
+@pytest.mark.parametrize("terminal", [False, True])
+def test_the_rest_after_an_outage_has_no_return_and_keeps_its_terminal_step(terminal):
+    frame = chain(range(10)).query("site == 'B' or not 3 <= day <= 6")
+    frame = frame.query("store == 'x' or day < 9").assign(terminated=lambda f: f["day"] == 9)
+    data = load(frame, episode_steps=None, terminated="terminated" if terminal else None)
+    assert (data.lengths.tolist(), data.mean_return) == ([3, 3, 10], 10)
+    assert data.terminals[data.final_rows - 1].all(1).tolist() == [False, terminal, terminal]
+
+
+def weekly(**options):
+    frame = chain(range(14), **options)
+    return frame.assign(week=frame["day"] // 7, run=frame["site"] + (frame["day"] // 7).astype(str))
+
+
+@pytest.mark.parametrize("blank", [[], [0, 50]])
+def test_a_column_called_site_is_found_and_changes_no_array(blank):
+    frame, options = weekly(sites=dict.fromkeys("ABCD", "xy")), {"episode": "run"}
+    frame.loc[blank, "site"] = None
+    data = load(frame, **options)
+    assert data.fingerprint == load(frame, site=None, **options).fingerprint
+    assert (data.origin["site_names"], data.sites.tolist()) == (
+        [*"ABCD"],
+        np.arange(4).repeat(6).tolist(),
+    )
+    train, held = mo.split(data, 0.25, by="site")
+    assert (len(set(held.sites)), len(set(train.sites)), held.episodes) == (1, 3, 6)
+
+
+def test_a_column_called_site_that_varies_in_an_episode_is_not_used():
+    frame = weekly(sites=OWN_IDS)
+    for site in (frame["site"], frame["day"] % 2, None):
+        data = load(frame.assign(site=site), episode="week")
+        assert data.fingerprint == load(frame.drop(columns="site"), episode="week").fingerprint
+        assert len(data.team) == 9 and "'site' is not used" in said(data)
+    parts = [frame.query("week == 0"), frame.query("week == 1").drop(columns="site")]
+    assert load(parts, episode="run").steps == 3 * 14
+
+
+@pytest.mark.parametrize(
+    ("sites", "named"),
+    [(OWN_IDS, {"site": "site"}), (None, {"site": "site"}), (None, {})],
+)
+def test_each_site_has_its_own_episodes(sites, named):
+    frame = weekly(sites=sites)
+    assert load(frame, episode=None, **named).fingerprint == load(frame).fingerprint
+    data = load(frame, episode="week", episode_steps=None, **named)
+    count = frame["site"].nunique()
+    assert (data.returns.tolist(), data.sites.tolist()) == ([7] * 2 * count, [*range(count)] * 2)
+    frame.loc[0, "site"] = "a"
+    assert load(frame, episode="week", episode_steps=None, **named).fingerprint == data.fingerprint
+
+
+@settings(max_examples=30, derandomize=True, deadline=None)
+@given(st.lists(st.sampled_from(["", "stock", "heat"]), min_size=2, max_size=6))
+def test_sensors_that_whole_sites_lack_make_no_new_agents(dead):
+    frame = chain(sites={f"S{k}": [f"{k}a", f"{k}b"] for k in range(len(dead))}).assign(heat=20.0)
+    for site, column in enumerate(dead):
+        frame.loc[frame["site"] == f"S{site}", [column] * bool(column)] = np.nan
+    data = load(frame, observations=["stock", "heat", "day"])
+    width = 3 - (set(dead) in ({"stock"}, {"heat"}))
+    assert [agent.observation.width for agent in data.team.agents] == [width] * 2
+
+
+def test_a_narrower_agent_beside_wider_ones_keeps_its_own_place():
+    frame = chain(sites={"A": ["s1", "v1"], "B": ["s2", "v2"], "C": ["v3"]})
+    frame.loc[frame["store"].str.contains("v"), "stock"] = np.nan
+    data = load(frame)
+    assert [agent.observation.width for agent in data.team.agents] == [2, 1]
+    assert data.origin["aliases"]["v3"] == "agent_1"

@@ -51,11 +51,9 @@ def test_a_table_gives_its_values(load):
     assert data.present.astype(int).tolist() == [[1, 1], [0, 1], [0, 0], [0, 1], [1, 1], [1, 1]]
     assert data.observations[-1].tolist() == [[12.5, 0], [10.5, 11.5]]
     assert data.actions[:, 1, 0].tolist() == [0, 2, 0, 1, 0, 0]
-    assert data.agent_returns.tolist() == [
-        [2 + 3, 4],
-        [4 + 6, 9],
-    ]  # blue gets red's reward where absent
-    assert data.check() == []
+    assert data.agent_returns.tolist() == [[2 + 4, 4], [5 + 6, 9]]  # blue earns 1 more than red
+    (note,) = data.check()
+    assert note.startswith("2 rows are lost") and note.endswith("blue at episode 9, step 1.")
 
 
 @pytest.mark.parametrize(
@@ -151,7 +149,7 @@ def test_a_default_yields_to_a_named_column(load):
 
 def test_a_missing_step_is_never_bridged(load):
     data = load(CSV.replace("10,5,", "10,3,"))
-    assert (data.lengths.tolist(), data.endings.tolist()) == ([2, 1, 1], [0, 2, 1])
+    assert (data.lengths.tolist(), data.endings.tolist()) == ([2, 1, 1], [0, 2, 2])
     assert data.transitions == 3
     assert "first after episode 10, step 3" in data.notes[0]
 
@@ -210,9 +208,9 @@ def test_a_table_on_the_command_line(cli, tmp_path, monkeypatch):
     (tmp_path / "map.yaml").write_text(json.dumps(MAPPING))
     assert cli("convert", "log.csv", "mapping=map.yaml", "out=data")[0] == 0
     for words in (["log.csv", "mapping=map.yaml"], ["data"]):
-        assert json.loads(cli("inspect", *words, "--json")[1])["mean_return"] == 7
+        assert json.loads(cli("inspect", *words, "--json")[1])["mean_return"] == 7.5
     train = (
         "train algo=bc data=log.csv mapping=map.yaml subset.best=0.5 engine=eager out=run --json"
     )
     first, again = (json.loads(cli(*train.split(), f"steps={steps}")[1]) for steps in (2, 3))
-    assert (first["data_return"], again["resumed_from"]) == (9.5, 2)
+    assert (first["data_return"], again["resumed_from"]) == (10, 2)

@@ -1,6 +1,5 @@
 """The range, median and outliers of each column, in one pass and a bounded sample."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -8,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from marl_offline.data.dataset import Dataset
+from marl_offline.data.logs.mapping import SENTINEL
 from marl_offline.data.robust import FENCE, Bulk
 from marl_offline.data.spaces import Array, images
 
 SAMPLE_VALUES, SAMPLE_STEPS = 1 << 21, 1 << 16
-SENTINEL = re.compile(r"-?9{3,}(\.9+)?|-?3276[78]|65535|-?2147483648|4294967296")
 SENTINEL_GAP = 3  # times the size of any other value
 Column = dict[str, Any]
 

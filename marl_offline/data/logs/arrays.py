@@ -11,8 +11,9 @@ from marl_offline.data.building.inference import observation_box, side_by_side
 from marl_offline.data.building.steps import StepLog, assemble
 from marl_offline.data.dataset import Dataset
 from marl_offline.data.io.limits import check_agents
+from marl_offline.data.logs.attendance import Attendance
 from marl_offline.data.logs.boundaries import log_ends
-from marl_offline.data.logs.filling import Filler
+from marl_offline.data.logs.filling import Filler, Timeline
 from marl_offline.data.logs.mapping import LogMapping, read_mapping
 from marl_offline.data.logs.rewards import LoggedRewards, true_rewards
 from marl_offline.data.logs.teams import counted_from_zero, declared_team, slot_masks
@@ -65,7 +66,7 @@ def arrays_dataset(
     given = {name: _numbers(values, name) for name, values in given.items()}
     names, count = _agents(given, mapping)
     timed = mapping.period or mapping.episode_steps or mapping.longest_closure is not None
-    if timed or mapping.site or mapping.has_choices:
+    if timed or mapping.names_site or mapping.has_choices:
         raise InputError(
             "period, episode_steps, longest_closure, site and choices are for tables, and not for "
             "arrays."
@@ -119,9 +120,9 @@ def arrays_dataset(
     if "rewards" in arrays:
         one = isinstance(given["rewards"], np.ndarray) and given["rewards"].size == steps
         shared = mapping.shared_rewards or (one and count > 1)
-        values, watched = arrays["rewards"][..., 0], present & ~acted
-        logged = LoggedRewards("rewards", values, acted, watched, flags.get("terminated"), shared)
-        log.steps["rewards"] = true_rewards(logged, ends, filler)
+        logged = LoggedRewards("rewards", arrays["rewards"][..., 0], present & ~acted, shared)
+        attendance = Attendance(acted, flags.get("terminated"), ends)
+        log.steps["rewards"] = true_rewards(logged, attendance, filler)
     filler.annotate(log)
     if len(arrays["observations"]) != steps:
         _separate_finals(log)
@@ -132,14 +133,19 @@ def _fill(log: StepLog, masks: list[Array] | None, last: Array, filler: Filler) 
     """Fill what is missing from the observations, the state and the masks."""
     acted, episodes = log.steps["present"], np.cumsum(last) - last
     holes, agents = {}, log.team.agents
+
+    def carry(values: Array, seen: Array, names: list[list[str]], steps: Array) -> Array:
+        own = episodes[steps]  # their order stands for the time
+        return filler.carry(values, seen[steps], names, Timeline(steps, own, own, own))
+
     steps = _steps_of("observations", log.steps["observations"], last)
     names = [["observations"] * agent.observation.width for agent in agents]
     values = log.steps["observations"]
-    holes["observations"] = filler.carry(values, acted[steps], names, episodes[steps], steps)
+    holes["observations"] = carry(values, acted, names, steps)
     if (state := log.steps["state"]) is not None:
         steps, values = _steps_of("state", state, last), state.reshape(len(state), 1, -1)
         anyone, names = acted.any(1, keepdims=True), [["state"] * values.shape[2]]
-        holes["state"] = filler.carry(values, anyone[steps], names, episodes[steps], steps)
+        holes["state"] = carry(values, anyone, names, steps)
     filler.successors(log, holes, last)
     if masks:
         steps = _steps_of("legal", masks[0], last)

@@ -88,20 +88,26 @@ class Cells(Joined):
         if bad.any():
             raise InputError(f"At {self.place(bad.argmax())}, '{self.title(field)}' {problem}.")
 
-    def labels(self, field: str) -> tuple[Array, list[Any]]:
-        """Each row's position among the distinct labels, and those in their natural order."""
+    def labels(self, field: str, optional: bool = False) -> tuple[Array, list[Any]]:
+        """Each row's position among the distinct labels, and those in their natural order.
+
+        An empty cell is refused, or has the position -1 if it is `optional`.
+        """
         if field not in self:
             return np.zeros(len(self), int), [0]
         codes, distinct = self.pandas.factorize(self.column(field))
         names: list[Any] = spellings(list(map(str, distinct)))
-        self.refuse(np.array([*(not name for name in names), True])[codes], field, "is empty")
+        given = np.array([*map(bool, names), False])
+        self.refuse(~given[codes] & (not optional), field, "is empty")
+        names = list(filter(None, names))
         if all(map(WHOLE_NUMBER.fullmatch, names)):
             names = [int(re.split("[.,]", name)[0]) for name in names]
             ordered = sorted(set(names))
         else:
             ordered = sorted(set(names), key=natural_order)
-        positions = {name: index for index, name in enumerate(ordered)}
-        return np.array([positions[name] for name in names])[codes], ordered
+        positions, places = {name: i for i, name in enumerate(ordered)}, np.full(len(given), -1)
+        places[given] = [positions[name] for name in names]
+        return places[codes], ordered
 
     def choices(self) -> tuple[Array, list[str]]:
         """Each row's position among the distinct names of actions, or -1, and those names."""

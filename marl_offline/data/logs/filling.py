@@ -1,6 +1,7 @@
 """Missing cells of a user's log are filled, and counted."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -11,6 +12,28 @@ from marl_offline.data.text import listed
 from marl_offline.errors import InputError
 
 Names = Sequence[Sequence[str]]  # of each agent's columns, for the counts
+EXACT_BITS = 4  # of the number of values in a median, so that few medians serve a long log
+EARLIEST = 5  # values that stand in for a column before it has any
+
+
+@dataclass
+class Timeline:
+    """When each row was logged."""
+
+    steps: Array  # that the rows count for
+    runs: Array  # the same for rows that have one past
+    times: Array
+    ends: Array  # the time at which the row's episode ends
+
+    @property
+    def horizons(self) -> Array:
+        """The latest time that a row may know of: the end of the episode before, or of its own.
+
+        An episode that goes on from another begins with that one's final observation.
+        """
+        fresh, rows = np.diff(self.runs, prepend=-1) != 0, np.arange(len(self.runs))
+        firsts = np.maximum.accumulate(rows * (fresh | (self.ends != np.roll(self.ends, 1))))
+        return self.ends[firsts - ~fresh[firsts]]
 
 
 class Filler:
@@ -24,10 +47,11 @@ class Filler:
         if len(steps):
             self._steps.setdefault(name, []).append(steps)
 
-    def carry(self, values: Array, seen: Array, names: Names, runs: Array, steps: Array) -> Array:
+    def carry(self, values: Array, seen: Array, names: Names, timeline: Timeline) -> Array:
         """Fill `[row, agent, column]` holes in place with the agent's last value, and mark them.
 
-        `runs` labels the rows that have one past, and `steps` are those that the rows count for.
+        Without one, it is the median of what is known by the row's horizon. So nothing that a
+        hold-out by time sets aside has a part in it.
         """
         holes = self.mapping.is_missing(values)
         if not holes.any():
@@ -36,6 +60,7 @@ class Filler:
         holes &= due
         if (holes == due).all():
             raise InputError(f"Every value of '{names[0][0]}' is missing.")
+        runs, horizons = timeline.runs, timeline.horizons
         for column in np.flatnonzero(holes.any((0, 1))).tolist():
             cells, known = values[..., column], seen & ~holes[..., column]
             latest = np.maximum.accumulate(np.where(known, np.arange(len(seen))[:, None], -1), 0)
@@ -44,12 +69,11 @@ class Filler:
                 past = latest[rows, agent]
                 cells[rows, agent] = cells[past, agent]
                 if (first := (past < 0) | (runs[past] != runs[rows])).any():
-                    own = cells[known[:, agent], agent]
-                    if not len(own):
-                        alike = [list(other[column : column + 1]) == [name] for other in names]
-                        own = cells[known & alike]
-                    cells[rows[first], agent] = np.median(own) if len(own) else 0
-                self.count(name, steps[rows])
+                    alike = [list(other[column : column + 1]) == [name] for other in names]
+                    sources = known & (np.arange(len(names)) == agent), known & alike
+                    fills = _medians(cells, sources, timeline.times, horizons[rows[first]])
+                    cells[rows[first], agent] = fills
+                self.count(name, timeline.steps[rows])
         return holes
 
     def successors(self, log: StepLog, filled: dict[str, Array], last: Array) -> None:
@@ -76,3 +100,19 @@ class Filler:
         counts = [f"{len(steps):,} of '{name}'" for name, steps in log.fills.items()]
         said = [f"Missing cells of the log were filled: {listed(counts)}."] * bool(counts)
         log.notes = (*log.notes, *said, *self.notes)
+
+
+def _medians(cells: Array, sources: Sequence[Array], times: Array, horizons: Array) -> Array:
+    """For each horizon, the median up to it of the first mask of `cells` that has values then."""
+    medians, values = np.full(len(horizons), np.nan), np.zeros(0)
+    for source in sources:
+        logged = times[np.nonzero(source)[0]]
+        order = np.argsort(logged, kind="stable")
+        values, counts = cells[source][order], np.searchsorted(logged[order], horizons, "right")
+        coarse = np.maximum(np.frexp(counts)[1] - EXACT_BITS, 0)
+        counts = (counts >> coarse << coarse) * np.isnan(medians)
+        for count in np.unique(counts[counts > 0]):
+            medians[counts == count] = np.median(values[:count])
+        if not np.isnan(medians).any():
+            return medians
+    return np.nan_to_num(medians, nan=np.median(values[:EARLIEST]) if len(values) else 0)

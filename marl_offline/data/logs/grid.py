@@ -18,7 +18,9 @@ class Grid:
     def __init__(self, cells: Cells) -> None:
         self.cells, keys = cells, distinct_rows(cells)
         self.keys, steps = keys, step_numbers(cells, keys.times, keys.episodes)
-        own = cells.labels("site") if "site" in cells else (keys.episodes, keys.episode_labels)
+        own = keys.sites, keys.site_labels
+        if "site" not in cells:
+            own = keys.episodes, keys.episode_labels
         self.roster = find_roster(cells, keys.agents, keys.agent_labels, own[0])
         self.agents, self.site_names = self.roster.agents, list(map(str, own[1]))
 

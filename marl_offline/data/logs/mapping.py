@@ -26,6 +26,7 @@ TABLE_FIELDS = (
     *("observations", "actions", "legal", "state", "next_observations", "next_state"),
 )
 NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
+SENTINEL = re.compile(r"-?9{3,}(\.9+)?|-?3276[78]|65535|-?2147483648|4294967296")  # usual codes
 WHOLE_NUMBER = re.compile(r"([-+]?\d{1,30})([.,]0*)?")
 
 
@@ -111,7 +112,7 @@ class LogMapping(Settings):
     longest_closure: NonNegative | None = None
 
     episode: str | None = "episode"
-    site: str | None = None
+    site: str | None = "site"
     step: str = "step"
     agent: str | None = "agent"
     lengths: str | None = "lengths"
@@ -148,6 +149,11 @@ class LogMapping(Settings):
     @property
     def has_choices(self) -> bool:
         return any(own.choices for own in self._declared)
+
+    @property
+    def names_site(self) -> bool:
+        """Whether the user named the column. One that is only called `site` may be anything."""
+        return "site" in self.model_fields_set and self.site is not None
 
     def is_missing(self, values: Array, actions: bool = False) -> Array:
         """NaN, infinities and sentinels. A sentinel that is a valid action stays one."""

@@ -1,40 +1,25 @@
 """Rows for one episode, step and agent: copies from overlapping exports, or labels used anew."""
 
 import re
-from dataclasses import dataclass
 from pathlib import PurePath
-from typing import Any
 
 import numpy as np
 
 from marl_offline.data.logs.cells import Cells
-from marl_offline.data.logs.clock import logged_times
+from marl_offline.data.logs.keys import Keys, first_rows, row_keys
 from marl_offline.data.spaces import Array
-from marl_offline.data.text import essence
 
 DATE = re.compile(r"(19|20)\d\d[-_./\\]?[01]\d[-_./\\]?[0-3]\d")
 
 
-@dataclass
-class Keys:
-    """Each row's episode, time and agent, where episodes and agents are places among labels."""
-
-    episodes: Array
-    episode_labels: list[Any]
-    times: Array
-    agents: Array
-    agent_labels: list[Any]
-
-
 def distinct_rows(cells: Cells) -> Keys:
     """Drop from `cells` the rows that only repeat another, and give the keys of the rest."""
-    keys = Keys(*cells.labels("episode"), logged_times(cells), *cells.labels("agent"))
-    _join_misspelt(cells, keys)
-    first = _firsts(keys.episodes, keys.times, keys.agents)
+    keys = row_keys(cells)
+    first = first_rows(keys.episodes, keys.times, keys.agents)
     copies, sources = _copies(cells, first)
     if _begin_anew(cells, keys, first, copies):
         _tell_apart(cells, keys)
-        first = _firsts(keys.episodes, keys.times, keys.agents)
+        first = first_rows(keys.episodes, keys.times, keys.agents)
         copies, sources = _copies(cells, first)
     elif len(cells.sheets) > 1:
         _keep_table_order(cells, keys)
@@ -44,46 +29,8 @@ def distinct_rows(cells: Cells) -> Keys:
             f"{cells.place(copies.argmax())}."
         )
         cells.keep(~copies, sources)
-        keys.episodes, keys.times, keys.agents = (
-            own[~copies] for own in (keys.episodes, keys.times, keys.agents)
-        )
+        keys.keep(~copies)
     return keys
-
-
-def _join_misspelt(cells: Cells, keys: Keys) -> None:
-    """Labels such as `North` and `north` are one, if their rows interleave and never clash."""
-    labels = keys.episode_labels
-    if isinstance(labels[0], int):
-        return
-    groups, distinct = cells.pandas.factorize(np.array(list(map(essence, labels)), object))
-    if len(distinct) == len(labels):
-        return
-    times = cells.pandas.Series(keys.times).groupby(keys.episodes)
-    count, start, end = times.agg(["size", "min", "max"]).to_numpy().T
-    usual = cells.pandas.Series(count).groupby(groups).idxmax().to_numpy()[groups]
-    group = groups[keys.episodes]
-    clashing = group[keys.episodes != keys.episodes[_firsts(group, keys.times, keys.agents)]]
-    odd = (usual != np.arange(len(labels))) & ~np.isin(groups, clashing)
-    slips = odd & (start <= end[usual]) & (end >= start[usual])
-    for which, verdict in ((slips, "are read as one"), (odd & ~slips, "are kept apart")):
-        if which.any():
-            one, other = labels[usual[which.argmax()]], labels[which.argmax()]
-            cells.notes.append(
-                f"Episode labels such as '{one}' and '{other}' differ only in case or "
-                f"punctuation, and {verdict}."
-            )
-    places = np.cumsum(~slips) - 1
-    keys.episodes = np.where(slips, places[usual], places)[keys.episodes]
-    keys.episode_labels = [label for label, slip in zip(labels, slips, strict=True) if not slip]
-
-
-def _firsts(*keys: Array) -> Array:
-    """For each row, the first row with the same keys."""
-    order = np.lexsort(keys[::-1])
-    new = np.append(True, np.any([key[order[1:]] != key[order[:-1]] for key in keys], 0))
-    first = np.empty(len(order), int)
-    first[order] = order[new][np.cumsum(new) - 1]
-    return first
 
 
 def _copies(cells: Cells, first: Array) -> tuple[Array, dict[int, Array]]:
@@ -115,7 +62,7 @@ def _begin_anew(cells: Cells, keys: Keys, first: Array, copies: Array) -> bool:
     again = cells.sheet_of != cells.sheet_of[first]
     if not again.any() or copies[again].mean() > 0.5:
         return False
-    parts = _firsts(keys.episodes, cells.sheet_of)
+    parts = first_rows(keys.episodes, cells.sheet_of)
     order = np.lexsort((keys.times, parts))
     starts = order[np.append(True, np.diff(parts[order]) != 0)]
     starts = starts[np.bincount(keys.episodes[starts])[keys.episodes[starts]] > 1]
@@ -130,7 +77,7 @@ def _tell_apart(cells: Cells, keys: Keys) -> None:
     for names in (*choices, [DATE.sub("*", str(p)) for p in paths], list(map(str, paths))):
         groups, distinct = cells.pandas.factorize(np.array(names, object))
         group = groups[cells.sheet_of]
-        first = _firsts(group, keys.episodes, keys.times, keys.agents)
+        first = first_rows(group, keys.episodes, keys.times, keys.agents)
         again = cells.sheet_of != cells.sheet_of[first]
         if not again.any() or _copies(cells, first)[0][again].mean() > 0.5:
             break

@@ -14,6 +14,8 @@ from marl_offline.data.spaces import Array
 from marl_offline.data.text import essence, listed, trimmed
 from marl_offline.errors import InputError, unknown
 
+Form = frozenset[int]  # columns
+
 
 @dataclass
 class Roster:
@@ -74,18 +76,43 @@ def _positions(cells: Cells, ids: Array, labels: list[str], sites: Array) -> Arr
 
 def _kinds(cells: Cells, ids: Array, labels: list[str], sites_of: list[list[int]]) -> list[Any]:
     """What ids must have in common to share a place: their action space and their columns."""
-    fields = ["observations", *["actions"] * (not cells.mapping.has_choices)]
-    given = ~np.isnan(np.hstack([cells.numbers(name) for name in fields]))
-    used = np.stack([np.bincount(ids, column) > 0 for column in given.T], 1)
-    forms = [frozenset(np.flatnonzero(own).tolist()) for own in used]
-    pairs = {(form, site) for form, own in zip(forms, sites_of, strict=True) for site in own}
-    half = len({site for _, site in pairs}) / 2
-    counts = Counter(form for form, _ in pairs)
-    common = sorted((form for form in counts if counts[form] >= half), key=sorted)
-    # Columns that few sites lack are dead sensors, and make no new kind of agent.
-    forms = [min((c for c in common if form <= c), key=len, default=form) for form in forms]
+    seen = _sensors(_columns(cells, "observations", ids), sites_of)
+    done = [frozenset[int]()] * len(labels)
+    if not cells.mapping.has_choices:
+        done = _columns(cells, "actions", ids)
+    commonest = Counter(done).most_common(1)[0][0]  # for an id that never acts
     own, usual = cells.mapping.action_spaces or {}, cells.mapping.action_space
-    return [(form, repr(own.get(label, usual))) for form, label in zip(forms, labels, strict=True)]
+    return [
+        (sensors, actions or commonest, repr(own.get(label, usual)))
+        for sensors, actions, label in zip(seen, done, labels, strict=True)
+    ]
+
+
+def _columns(cells: Cells, field: str, ids: Array) -> list[Form]:
+    """Those of a field's columns in which each id has any value."""
+    used = np.stack([np.bincount(ids, ~np.isnan(own)) > 0 for own in cells.numbers(field).T], 1)
+    return [frozenset(np.flatnonzero(own).tolist()) for own in used]
+
+
+def _sensors(forms: list[Form], sites_of: list[list[int]]) -> list[Form]:
+    """Each id's columns, with its dead sensors.
+
+    Forms that share a column are two kinds of agent only where they usually stand side by side.
+    """
+    places: dict[Form, set[int]] = {}
+    for form, own in zip(forms, sites_of, strict=True):
+        places.setdefault(form, set()).update(own)
+    kinds: dict[Form, set[int]] = {}  # by the widest form of each, with its sites
+    kind_of: dict[Form, Form] = {}
+    for form in sorted(places, key=lambda form: (-len(form), -len(places[form]), sorted(form))):
+        alike = (
+            kind
+            for kind, sites in kinds.items()
+            if (kind & form or not form) and 2 * len(sites & places[form]) <= len(sites)
+        )
+        kind_of[form] = min(alike, key=lambda kind: len(kind ^ form), default=form)
+        kinds.setdefault(kind_of[form], set()).update(places[form])
+    return [kind_of[form] for form in forms]
 
 
 def _seated(order: list[int], sites_of: list[list[int]], kinds: list[Any]) -> Array:

@@ -58,7 +58,7 @@ class Joined:
             name = "episode" if "step" in self.found else "step"
             raise InputError(f"It has no column '{name}'. Name one as the mapping's '{name}'.")
         used = sorted(set().union(*self.found.values()))
-        self.notes += [*self._lacking(places, used), *self._sheet_notes()]
+        self.notes += [*self._lacking(places, used, mapping), *self._sheet_notes()]
         if empty := [sheet.name for sheet in sheets if not len(sheet.frame)]:
             self.notes.append(f"These tables have no rows: {listed(empty)}.")
         frames = [s.frame.set_axis(own, axis=1) for s, own in zip(self.sheets, places, strict=True)]
@@ -76,9 +76,10 @@ class Joined:
                 self.header.append(name)
         return places
 
-    def _lacking(self, places: list[list[int]], used: list[int]) -> list[str]:
+    def _lacking(self, places: list[list[int]], used: list[int], mapping: LogMapping) -> list[str]:
         """Refuses a sheet without a column that cannot be filled, and tells of the others."""
-        needed = {index for name in IN_EVERY_SHEET for index in self.found.get(name, ())}
+        fields = (name for name in IN_EVERY_SHEET if name != "site" or mapping.names_site)
+        needed = {index for name in fields for index in self.found.get(name, ())}
         lacking: dict[int, list[str]] = {}
         for sheet, own in zip(self.sheets, map(set, places), strict=True):
             blind = own.isdisjoint(self.found["observations"])

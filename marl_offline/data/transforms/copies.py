@@ -12,6 +12,7 @@ import numpy as np
 from marl_offline.data.dataset import Dataset
 from marl_offline.data.spaces import Array
 from marl_offline.data.transforms.hashes import episode_hashes, first_steps, joined, step_hashes
+from marl_offline.data.transforms.patched_copies import patched_copies
 
 CHANCE = 0.01  # that an unlikely episode has an equal anywhere in the data
 RICH_BITS = 32  # a step that holds this much does not recur by chance
@@ -38,7 +39,8 @@ class Copies:
             return own
         copies = np.where(self.unmistakable, self.originals, own)
         pieces = self._pieces[:, self.unmistakable[self._pieces].all(0) & self.steps_are_rare]
-        return _linked(len(own), np.hstack([[own, copies], pieces]))
+        patched = self._patched[:, self.unmistakable[self._patched].all(0)]
+        return _linked(len(own), np.hstack([[own, copies], pieces, patched]))
 
     @cached_property
     def unmistakable(self) -> Array:
@@ -81,7 +83,11 @@ class Copies:
     def _relatives(self) -> Array:
         """`families`, if nothing were down to chance."""
         own = np.arange(self.data.episodes)
-        return _linked(len(own), np.hstack([[own, self.originals], self._pieces]))
+        return _linked(len(own), np.hstack([[own, self.originals], self._pieces, self._patched]))
+
+    @cached_property
+    def _patched(self) -> Array:
+        return patched_copies(self.data, self.distinct)
 
     @cached_property
     def _pieces(self) -> Array:

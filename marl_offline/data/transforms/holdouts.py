@@ -61,12 +61,16 @@ def _whole_groups(groups: Array, count: int, order: Array) -> Array:
     return np.isin(groups, chosen or leaders[sizes[leaders].argmin()])
 
 
+def is_clock(firsts: Array, period: float | None) -> bool:
+    """Whether episodes that begin at these steps share a clock, and do not each count anew."""
+    return bool(period or np.mean(firsts == firsts.min()) <= 0.5)
+
+
 def _times(data: Dataset) -> Array:
-    """`[episode, 2]`. Without a clock, or with steps that count from each start, their order."""
-    if data.times is not None:
-        first = data.times[:, 0]
-        if data.origin.get("mapping", {}).get("period") or np.mean(first == first.min()) <= 0.5:
-            return data.times
+    """`[episode, 2]`. Without a clock, the episodes' order."""
+    period = data.origin.get("mapping", {}).get("period")
+    if data.times is not None and is_clock(data.times[:, 0], period):
+        return data.times
     return np.arange(data.episodes).repeat(2).reshape(-1, 2)
 
 

@@ -41,7 +41,7 @@ def policy_for(algo, kind, **options):
 
 def parts(recipe):
     """The kinds of network and selector that a deployed policy is made of."""
-    inner = [value for value in recipe.values() if isinstance(value, dict)]
+    inner = [value for value in recipe.values() if isinstance(value, dict) and "kind" in value]
     return {recipe["kind"]}.union(*map(parts, inner))
 
 
@@ -209,7 +209,7 @@ print(*torch.export.load("team.pt2").module()(*map(torch.tensor, feed.values()))
         ([], "'out' is required"),
         (["out=policy.safetensors"], "ends in .onnx or .pt2"),
         (["out=a.onnx", "agent=base0"], "Did you mean 'base_0'"),
-        (["out=a.onnx", "agents=base_0"], "Did you mean 'agent'"),
+        (["out=a.onnx", "agnt=base_0"], "Did you mean 'agent'"),
     ],
 )
 def test_bad_settings_write_nothing(words, message, cli, tmp_path, monkeypatch):

@@ -16,6 +16,7 @@ from marl_offline.algorithms.parts.team_q import MixerConfig
 SMALL = {"hidden": (8,), "steps": 8, "batch_size": 12, "rounds": 2, "stages": 3}
 SHARED = {AlgorithmConfig: "bc", CriticConfig: "iql", TargetConfig: "iql", ReturnsConfig: "iql"}
 SHARED |= {MixingConfig: "icq"}
+SEEN_IN = {"pooling": "icq"}  # a small team's clones have nothing to pool
 SHARED |= {TD3Config: "td3_bc", MixerConfig: "qmix_bcq", ConservativeDDPGConfig: "maddpg_cql"}
 OTHER_VALUES = {
     "window": 2, "burn_in": 0, "max_gradient_norm": 1e-3, "discount": 0.3, "reward_scale": 3,
@@ -34,7 +35,6 @@ NEEDS = {  # settings without which an option has nothing to act on
     "length_layer": {"hidden": (8, 8)},
     "optimiser": {"hidden": (16, 16)},
     "backbone_args": {"backbone": "toys:Dense"},
-    "pooling": {"batch_size": None},
     "burn_in": {"recurrent": True},
     "trace": {"returns": "lambda"},
     "mixer_width": {"mixer": "qmix"},
@@ -51,9 +51,8 @@ def declared_options():
         for base in algorithm.Config.__mro__:
             if issubclass(base, AlgorithmConfig) and SHARED.get(base, name) == name:
                 inherited = {key for parent in base.__bases__ for key in parent.model_fields}
-                yield from (
-                    (name, option) for option in base.model_fields if option not in inherited
-                )
+                own = (option for option in base.model_fields if option not in inherited)
+                yield from ((SEEN_IN.get(option, name), option) for option in own)
 
 
 def another(field, value):

@@ -149,5 +149,5 @@ def test_optimisers_match_pytorch(name, kind, epsilon):
 
 def test_clipping_is_separate_for_each_weight_set():
     gradients = [torch.tensor([[[3.0], [0.3]]]), torch.tensor([[[4.0], [0.4]]])]
-    clipped = torch.cat(clip_by_weight_set(gradients, 1.0)).squeeze()
+    clipped = torch.cat(clip_by_weight_set(gradients, ["stacked"] * 2, 1.0)).squeeze()
     torch.testing.assert_close(clipped, torch.tensor([[0.6, 0.3], [0.8, 0.4]]))

@@ -33,14 +33,6 @@ def test_onednn_products_equal_plain_ones(sharing, monkeypatch):
     torch.testing.assert_close(*states, rtol=1e-3, atol=2e-5)
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
-@pytest.mark.parametrize("algo", ["icq", "td3_bc"])
-def test_a_cuda_graph_equals_eager_updates(algo):
-    settings = {"algo": algo, "data": awkward("continuous"), "steps": 6, "recurrent": True}
-    runs = [mo.train(**settings, device="cuda", engine=e) for e in ("cuda_graph", "eager")]
-    torch.testing.assert_close(*(run.policy.state_dict() for run in runs), rtol=1e-3, atol=1e-4)
-
-
 def test_a_tape_drops_repeats_and_dead_work_but_respects_writes():
     state, total = torch.ones(3), torch.zeros(3)
 

@@ -163,7 +163,8 @@ class BAIL(Algorithm):
 
     def envelope_losses(self, batch: Batch) -> Losses:
         errors = self._envelope_error(self.bound(batch), batch.lookup(self.returns))
-        sizes = [w.square().sum() / w.shape[1] for w in self.envelope.parameters()]
+        sets = len(set(self.layout.weight_sets))
+        sizes = [w.square().sum() / sets for w in self.envelope.parameters()]
         return {
             "envelope_loss": batch.mean(errors, batch.valid * batch.lookup(self.fitted)),
             "decay_loss": 0.5 * self.config.decay * torch.stack(sizes).sum(),

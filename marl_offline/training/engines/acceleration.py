@@ -113,14 +113,19 @@ def _restore(saved: list[tuple[Tensor, Tensor]], random: Tensor, device: torch.d
 
 
 def _capture(step: Step, device: torch.device) -> Step:
-    with torch.cuda.device(device):
-        side = torch.cuda.Stream()
-        side.wait_stream(torch.cuda.current_stream())
+    side = torch.cuda.Stream(device)
+    generator = torch.cuda.default_generators[side.device.index]
+    spare, graph = generator.clone_state(), torch.cuda.CUDAGraph()
+    torch.cuda.synchronize(device)
+    try:
         with torch.cuda.stream(side):
             for _ in range(CUDA_WARM_UP):
                 step()
-        torch.cuda.current_stream().wait_stream(side)
-        graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph, stream=side):
-            step()
+            with torch.cuda.graph(graph, stream=side):
+                step()
+    except Exception:
+        generator.graphsafe_set_state(spare)  # a failed capture leaves the generator's unusable
+        raise
+    finally:
+        torch.cuda.synchronize(device)
     return graph.replay

@@ -63,3 +63,19 @@ def test_samples(samples, name, tmp_path):
     source = samples / "generated" / name
     copy = (shutil.copytree if source.is_dir() else shutil.copy)(source, tmp_path / source.name)
     assert None in outcomes(copy, 12)
+
+
+def test_minari(make_data, tmp_path):
+    mo.convert(make_data(agents=["solo"]), tmp_path / "solo-v0", format="minari")
+    assert None in outcomes(tmp_path / "solo-v0", 80)
+
+
+@pytest.mark.parametrize("bug", [TypeError, AttributeError])
+def test_a_readers_own_bug_is_not_blamed_on_the_file(bug, d4rl, write_hdf5, monkeypatch):
+    def broken(*arguments):
+        raise bug("ours")
+
+    monkeypatch.setattr("marl_offline.data.formats.d4rl.assemble", broken)
+    with pytest.raises(bug, match="ours") as caught:
+        mo.load_dataset(write_hdf5(d4rl))
+    assert "data.h5" in caught.value.__notes__[0]

@@ -32,7 +32,7 @@ def _flat(file: Hdf5, time_limit: int | None) -> StepLog:
     # `terminals` can be set on two rows of one failure, so it cannot split episodes itself.
     flagged = "episode_terminals" in file
     ended = file.flags("episode_terminals") if flagged else terminal
-    discrete = file.read("discrete_action") if "discrete_action" in file else None
+    discrete = file.number("discrete_action") if "discrete_action" in file else None
     typed = actions if discrete is None else np.nan_to_num(actions).astype(int if discrete else "f")
     steps = {"observations": file["observations"], "actions": actions, "rewards": file["rewards"]}
     return StepLog(
@@ -48,14 +48,14 @@ def _by_episode(file: Hdf5) -> StepLog:
         raise InputError(f"It has d3rlpy format {version}, and this release reads 1.0 and 2.1.")
     parts: dict[str, list[Array]] = {"observations": [], "actions": [], "rewards": []}
     ends = []
-    for index in range(int(file.read("num_episodes"))):
+    for index in range(int(file.number("num_episodes"))):
         for name, arrays in parts.items():
             arrays.append(_joined(file, f"{name}_{index}"))
         lengths = {len(arrays[-1]) for arrays in parts.values()}
         if len(lengths) > 1 or 0 in lengths:
             raise InputError(f"The arrays of episode {index} are empty or differ in length.")
         ends.append(np.full(lengths.pop(), ONGOING, np.int8))
-        ends[-1][-1] = Ending.TERMINAL if file.read(f"terminated_{index}") else Ending.TIMEOUT
+        ends[-1][-1] = Ending.TERMINAL if file.number(f"terminated_{index}") else Ending.TIMEOUT
     if not ends:
         raise InputError("It holds no episodes.")
     steps = {name: np.concatenate(parts.pop(name)) for name in list(parts)}

@@ -1,22 +1,23 @@
 """Minari datasets in HDF5, Arrow or Parquet: T + 1 observations for each episode."""
 
 import io
-import json
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from functools import partial
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
+from pydantic import BaseModel, Json
 
 from marl_offline.data.building.endings import as_flags
 from marl_offline.data.building.rows import build_dataset
 from marl_offline.data.dataset import Dataset, Ending
 from marl_offline.data.formats import minari_spaces
 from marl_offline.data.formats.hdf5 import Hdf5, has_keys, open_hdf5
-from marl_offline.data.formats.minari_spaces import Keys, hdf5_key, keyed_leaves
+from marl_offline.data.formats.minari_spaces import Keys, StoredSpace, hdf5_key, keyed_leaves
+from marl_offline.data.io.failures import parse_header
 from marl_offline.data.io.limits import (
     allocate,
     array_bytes,
@@ -36,6 +37,19 @@ ORIGIN_KEYS = ("dataset_id", "algorithm_name", "ref_min_score", "ref_max_score")
 Episode = Callable[[Keys], Any]  # the array under some keys, or None
 
 
+class _Task(BaseModel):
+    id: str  # only its name: nothing that a file mentions is imported
+
+
+class Metadata(BaseModel, extra="allow"):
+    observation_space: Json[StoredSpace]
+    action_space: Json[StoredSpace]
+    total_episodes: int
+    total_steps: int
+    data_format: str = "hdf5"
+    env_spec: Json[_Task | None] | Literal[""] | None = None
+
+
 def recognises(path: Path) -> bool:
     if path.is_file():
         return has_keys(path, "episode_0")
@@ -46,10 +60,10 @@ def read(path: Path, time_limit: int | None, clip_actions: bool = True) -> Datas
     """Minari logs actions as they were given, before the environment clipped them."""
     folder, main = (path.parent, path) if path.is_file() else (path, path / MAIN_FILE)
     metadata = _metadata(folder, main)
-    space, keys, mask_keys = _observed(json.loads(metadata["observation_space"]))
-    action = minari_spaces.action_space(json.loads(metadata["action_space"]))
+    space, keys, mask_keys = _observed(metadata.observation_space)
+    action = minari_spaces.action_space(metadata.action_space)
     team = Team.unnamed([(space, action)])
-    episodes, steps = int(metadata["total_episodes"]), int(metadata["total_steps"])
+    episodes, steps = metadata.total_episodes, metadata.total_steps
     shape = (steps + episodes, 1, team.observation_width)
     stored = stored_bytes(path)
     check_declared(array_bytes(shape, team.observation_dtype), stored)
@@ -59,7 +73,7 @@ def read(path: Path, time_limit: int | None, clip_actions: bool = True) -> Datas
         "rewards": allocate(shape[:2], np.float32),
         "terminals": allocate(shape[:2], bool),
     }
-    kind = metadata.get("data_format", "hdf5")
+    kind = metadata.data_format
     source = _hdf5_episodes(main) if kind == "hdf5" else _arrow_episodes(folder, kind, shape[0])
     first, lengths, endings = 0, [], []
     with closing(source), np.errstate(over="ignore"):  # type: ignore[type-var]
@@ -80,9 +94,9 @@ def read(path: Path, time_limit: int | None, clip_actions: bool = True) -> Datas
             endings.append(ending)
     if first != shape[0]:
         raise InputError(f"It has fewer than the {steps} steps that its metadata declares.")
-    origin = {"format": NAME} | {key: metadata[key] for key in ORIGIN_KEYS if key in metadata}
-    if metadata.get("env_spec"):  # only its name: nothing that a file mentions is imported
-        origin["env_id"] = json.loads(metadata["env_spec"])["id"]
+    origin = {"format": NAME} | metadata.model_dump(include=set(ORIGIN_KEYS))
+    if metadata.env_spec:
+        origin["env_id"] = metadata.env_spec.id
     return build_dataset(
         team,
         lengths=np.array(lengths),
@@ -93,20 +107,20 @@ def read(path: Path, time_limit: int | None, clip_actions: bool = True) -> Datas
     )
 
 
-def _metadata(folder: Path, main: Path) -> dict[str, Any]:
+def _metadata(folder: Path, main: Path) -> Metadata:
     metadata = {}
     if (folder / HEADER).is_file():
         metadata = read_json(folder / HEADER)
     elif main.is_file():  # releases before 0.5
         with open_hdf5(main) as file:
-            metadata = {key: np.asarray(value).tolist() for key, value in file.attrs.items()}
+            metadata = file.attributes()
     needed = ("observation_space", "action_space", "total_episodes", "total_steps")
     if missing := [key for key in needed if key not in metadata]:
         raise InputError(f"This Minari dataset's {HEADER} is missing, or lacks {missing}.")
-    return metadata
+    return parse_header(Metadata, metadata, HEADER)
 
 
-def _observed(spec: dict[str, Any]) -> tuple[Space, Keys, Keys]:
+def _observed(spec: StoredSpace) -> tuple[Space, Keys, Keys]:
     """What a policy sees, where that is stored, and where action masks may be."""
     space = minari_spaces.observation_space(spec)
     if not isinstance(space, Composite):
@@ -190,7 +204,7 @@ def _arrow_episodes(folder: Path, kind: str, most_rows: int) -> Iterator[Episode
 def _arrow_values(table: Any, keys: Keys) -> Array | None:
     values = table.combine_chunks()
     for key in map(str, keys):
-        if values.type.get_field_index(key) < 0:
+        if not hasattr(values.type, "get_field_index") or values.type.get_field_index(key) < 0:
             return None
         values = values.field(key)
     if keys[0] not in ("observations", "infos"):

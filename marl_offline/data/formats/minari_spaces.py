@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from pydantic import BaseModel, Field
 
 from marl_offline.data.spaces import ActionSpace, Box, Composite, Discrete, MultiDiscrete, Space
 from marl_offline.errors import InputError
@@ -12,36 +13,48 @@ Spec = dict[str, Any]
 Keys = tuple[str | int, ...]  # the way to a part of a value; numbers index tuples
 
 
-def observation_space(spec: Spec) -> Space:
+class StoredSpace(BaseModel):
+    type: str
+    dtype: str = Field("float32", pattern=r"^(bool|u?int(8|16|32|64)|float(16|32|64))$")
+    shape: tuple[int, ...] = ()
+    n: int | list[int] = 0
+    nvec: int | list[Any] = 0
+    start: int | list[Any] = 0
+    low: float | list[Any] = -np.inf
+    high: float | list[Any] = np.inf
+    subspaces: "dict[str, StoredSpace] | list[StoredSpace]" = []
+
+
+def observation_space(spec: StoredSpace) -> Space:
     """Dict parts are sorted by name, as an environment's are."""
-    if spec["type"] == "Box":
-        real = "float32" if np.can_cast(spec["dtype"], np.float32) else "float64"
-        dtype: Any = "uint8" if spec["dtype"] == "uint8" else real
-        return Box(shape=tuple(spec["shape"]), dtype=dtype)
-    if spec["type"] == "MultiBinary":
-        return Box(shape=tuple(np.ravel(spec["n"]).tolist()))
-    if spec["type"] == "Dict":
-        parts = {key: observation_space(part) for key, part in sorted(spec["subspaces"].items())}
+    if spec.type == "Box":
+        real = "float32" if np.can_cast(spec.dtype, np.float32) else "float64"
+        dtype: Any = "uint8" if spec.dtype == "uint8" else real
+        return Box(shape=spec.shape, dtype=dtype)
+    if spec.type == "MultiBinary":
+        return Box(shape=tuple(np.ravel(spec.n).tolist()))
+    if spec.type == "Dict" and isinstance(spec.subspaces, dict):
+        parts = {key: observation_space(part) for key, part in sorted(spec.subspaces.items())}
         return Composite(kind="dict", parts=parts)
-    if spec["type"] == "Tuple":
-        parts = {str(i): observation_space(part) for i, part in enumerate(spec["subspaces"])}
+    if spec.type == "Tuple" and isinstance(spec.subspaces, list):
+        parts = {str(i): observation_space(part) for i, part in enumerate(spec.subspaces)}
         return Composite(kind="tuple", parts=parts)
     return _choices(spec, "Observations")
 
 
-def action_space(spec: Spec) -> ActionSpace:
-    if spec["type"] != "Box":
+def action_space(spec: StoredSpace) -> ActionSpace:
+    if spec.type != "Box":
         return _choices(spec, "Actions")
-    low, high = (tuple(np.ravel(spec[key]).tolist()) for key in ("low", "high"))
-    return Box(shape=tuple(spec["shape"]), low=low, high=high)
+    low, high = (tuple(np.ravel(bound).tolist()) for bound in (spec.low, spec.high))
+    return Box(shape=spec.shape, low=low, high=high)
 
 
-def _choices(spec: Spec, what: str) -> Discrete | MultiDiscrete:
-    if spec["type"] == "Discrete":
-        return Discrete(n=spec["n"], start=spec.get("start", 0))
-    if spec["type"] != "MultiDiscrete":
-        raise InputError(f"{what} of the kind {spec['type']} are not supported.")
-    counts, start = np.array(spec["nvec"]), np.ravel(spec.get("start", 0))
+def _choices(spec: StoredSpace, what: str) -> Discrete | MultiDiscrete:
+    if spec.type == "Discrete":
+        return Discrete.model_validate({"n": spec.n, "start": spec.start})
+    if spec.type != "MultiDiscrete":
+        raise InputError(f"{what} of the kind {spec.type} are not supported.")
+    counts, start = np.array(spec.nvec), np.ravel(spec.start)
     return MultiDiscrete(
         counts=tuple(counts.ravel().tolist()),
         start=tuple(start.tolist()) if start.any() else 0,

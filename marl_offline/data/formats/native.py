@@ -1,18 +1,39 @@
 """Reads our own format, whose arrays stay on disk."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from pydantic import BaseModel
 
 from marl_offline.data.dataset import Dataset
-from marl_offline.data.formats.native_writer import DTYPES, HEADER, SEAL, VERSION, seal_of
+from marl_offline.data.formats.native_writer import (
+    ANNOTATIONS,
+    DTYPES,
+    HEADER,
+    SEAL,
+    VERSION,
+    seal_of,
+)
 from marl_offline.data.formats.npy import map_npy
+from marl_offline.data.io.failures import parse_header
 from marl_offline.data.io.limits import read_json
 from marl_offline.data.team import Team
 from marl_offline.data.validation import check_layout
 from marl_offline.errors import InputError
 
 NAME = "marl-offline"
+OPTIONAL = ("legal", "state", *ANNOTATIONS)
+
+
+class _Header(BaseModel):
+    team_reward: str | None
+    team: Team
+    arrays: list[str]
+    sentinels: tuple[float, ...] | None = None
+    filled: list[str] = []
+    origin: dict[str, Any]
+    notes: tuple[str, ...]
 
 
 def recognises(path: Path) -> bool:
@@ -26,21 +47,22 @@ def read(path: Path, time_limit: int | None) -> Dataset:
             f"It has dataset format {header['version']}, and this release reads formats up to "
             f"{VERSION}. Upgrade marl-offline."
         )
-    arrays = {name: map_npy(path / f"{name}.npy") for name in DTYPES if name in header["arrays"]}
+    about = parse_header(_Header, header, HEADER)
+    names = (name for name in DTYPES if name in about.arrays or name not in OPTIONAL)
+    arrays = {name: map_npy(path / f"{name}.npy") for name in names}
     for name, array in arrays.items():
         if str(array.dtype) not in DTYPES[name]:
             raise InputError(f"'{name}' is {array.dtype}, but should be {DTYPES[name][0]}.")
-    team = Team.model_validate(header["team"])
-    seal, sentinels = seal_of(header, arrays), header.get("sentinels")
-    fills = dict(zip(header.get("filled", ()), arrays.pop("fills", ()), strict=True))
+    team, seal = about.team, seal_of(header, arrays)
+    fills = dict(zip(about.filled, arrays.pop("fills", ()), strict=True))
     data = Dataset(
         team,
         **arrays,
         fills=fills,
-        sentinels=None if sentinels is None else tuple(map(float, sentinels)),
-        origin=dict(header["origin"]),
-        notes=tuple(map(str, header["notes"])),
-        has_rewards=header["team_reward"] is not None,
+        sentinels=about.sentinels,
+        origin=about.origin,
+        notes=about.notes,
+        has_rewards=about.team_reward is not None,
     )
     check_layout(data)
     if (data.actions.dtype == np.float32) != (team.action_kind == "continuous"):

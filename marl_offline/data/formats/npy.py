@@ -6,6 +6,7 @@ from zipfile import ZipFile
 
 import numpy as np
 
+from marl_offline.data.io.failures import decoding
 from marl_offline.data.io.limits import array_bytes, check_declared, check_memory
 from marl_offline.data.spaces import Array
 from marl_offline.errors import InputError
@@ -14,9 +15,13 @@ from marl_offline.errors import InputError
 def map_npy(path: Path) -> Array:
     """A read-only view of the file."""
     try:
-        return np.asarray(np.lib.format.open_memmap(path, mode="r"))
+        with decoding():
+            array = np.asarray(np.lib.format.open_memmap(path, mode="r"))
     except (ValueError, OverflowError) as error:
         raise InputError(f"{path.name} is damaged, cut short or pickled: {error}") from None
+    if not array.ndim:
+        raise InputError(f"{path.name} should hold rows, but holds a single value.")
+    return array
 
 
 def write_npy(path: Path, array: Array) -> None:
@@ -30,9 +35,9 @@ def read_member(archive: ZipFile, name: str) -> Array:
     entry, npy = archive.getinfo(f"{name}.npy"), np.lib.format
     with archive.open(entry) as stream:
         first = npy.read_magic(stream) == (1, 0)
-        shape, _, dtype = (npy.read_array_header_1_0 if first else npy.read_array_header_2_0)(
-            stream
-        )
+        read_header = npy.read_array_header_1_0 if first else npy.read_array_header_2_0
+        with decoding():
+            shape, _, dtype = read_header(stream)
         if dtype.hasobject:
             raise InputError(f"'{name}' holds pickled objects, which are never loaded.")
         check_declared(array_bytes(shape, dtype), Path(str(archive.filename)).stat().st_size)

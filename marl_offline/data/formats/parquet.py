@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from marl_offline.data.io.failures import decoding
 from marl_offline.data.io.limits import check_declared, check_memory
 from marl_offline.data.logs.sheets import Sheet, frame_sheet
 from marl_offline.errors import require
@@ -22,4 +23,6 @@ def read(path: Path) -> Sheet:
         values = max(values, file.metadata.num_rows)
         check_declared(values, path.stat().st_size)
         check_memory(8 * values)
-        return frame_sheet(file.read().to_pandas(), NAME)
+        with decoding():
+            frame = file.read().to_pandas()
+    return frame_sheet(frame, NAME)

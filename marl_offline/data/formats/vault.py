@@ -4,11 +4,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from pydantic import BaseModel
 
 from marl_offline.data.building.endings import ONGOING, as_flags, ends_from_flags
 from marl_offline.data.building.inference import observation_box, stored_actions
 from marl_offline.data.building.steps import StepLog, assemble
 from marl_offline.data.dataset import Dataset, Ending
+from marl_offline.data.io.failures import parse_header
 from marl_offline.data.io.limits import (
     array_bytes,
     check_agents,
@@ -33,6 +35,10 @@ PREY = (
 )
 
 
+class _Structure(BaseModel, extra="allow"):
+    infos: dict[str, Any] = {}
+
+
 def recognises(path: Path) -> bool:
     return (path / "manifest.ocdbt").is_file()
 
@@ -41,11 +47,11 @@ def read(path: Path, time_limit: int | None) -> Dataset:
     metadata = read_json(path / "metadata.json")
     if not str(metadata["version"]).startswith("1."):
         raise InputError(f"It has Vault format {metadata['version']}, and this release reads 1.x.")
-    structure = metadata["structure_shape"]
+    structure = dict(parse_header(_Structure, metadata["structure_shape"], "metadata.json"))
     if missing := [name for name in REQUIRED if name not in structure]:
         raise InputError(f"This Vault lacks {missing}, which OG-MARL's have.")
     leaves = {name: f"{name}." for name in REQUIRED}
-    leaves |= {INFOS[key]: f"infos.{key}." for key in INFOS if key in structure.get("infos", ())}
+    leaves |= {INFOS[key]: f"infos.{key}." for key in INFOS if key in structure["infos"]}
     length = int(_open(path, "vault_index")[0].read().result())
     if length < 1:
         raise InputError("It holds no steps.")

@@ -12,7 +12,7 @@ from marl_offline.data.formats import minari
 from marl_offline.data.formats.hdf5 import has_keys
 from marl_offline.data.formats.minari_writer import minari_root
 from marl_offline.data.io.archives import unpack
-from marl_offline.data.io.failures import reading
+from marl_offline.data.io.failures import parse_header, reading
 from marl_offline.data.io.hosts import from_hub, from_server
 from marl_offline.data.io.limits import read_json
 from marl_offline.data.io.public import (
@@ -102,10 +102,10 @@ def _minari(dataset_id: str) -> Path:
             _fetch(f"minari/{repository}/resolve/main/{file}", path, from_host)
             return path
 
-        metadata = read_json(fetch(minari.HEADER))
-        kind = metadata.get("data_format", "hdf5")
+        metadata = parse_header(minari.Metadata, read_json(fetch(minari.HEADER)), minari.HEADER)
+        kind = metadata.data_format
         if kind in ("arrow", "parquet"):
-            for episode in range(metadata["total_episodes"]):
+            for episode in range(metadata.total_episodes):
                 fetch(f"{episode}/part-0.{kind}")
         elif not has_keys(fetch(minari.MAIN_FILE), "episode_0"):
             raise InputError(f"What the server sent for {dataset_id} is not a Minari file.")

@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 from setuptools import find_packages, setup
@@ -27,7 +28,7 @@ TASKS = [
 
 setup(
     name="marl-offline",
-    version="0.1.0",
+    version=re.findall(r'__version__ = "(.+)"', Path("marl_offline/__init__.py").read_text())[0],
     description="Offline multi-agent reinforcement learning in PyTorch",
     long_description=Path("README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",

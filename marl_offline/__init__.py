@@ -1,7 +1,38 @@
 """Offline multi-agent reinforcement learning: train a team from logged episodes alone."""
 
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from marl_offline.data.dataset import Dataset as Dataset
+    from marl_offline.data.inspection.summary import inspect as inspect
+    from marl_offline.data.io.conversion import convert as convert
+    from marl_offline.data.io.downloads import download as download
+    from marl_offline.data.io.loading import load_dataset as load_dataset
+    from marl_offline.data.logs.arrays import from_arrays as from_arrays
+    from marl_offline.data.logs.table import from_table as from_table
+    from marl_offline.data.transforms.subsets import split as split
+    from marl_offline.errors import DataWarning as DataWarning
+    from marl_offline.errors import InputError as InputError
+    from marl_offline.errors import TrainingError as TrainingError
+    from marl_offline.estimation.estimate import estimate as estimate
+    from marl_offline.experiments.report.writing import report as report
+    from marl_offline.experiments.sweep import sweep as sweep
+    from marl_offline.exporting.export import export as export
+    from marl_offline.listing import catalogue as catalogue
+    from marl_offline.online.dagger import dagger as dagger
+    from marl_offline.online.finetuning import finetune as finetune
+    from marl_offline.online.rewards import recover_rewards as recover_rewards
+    from marl_offline.online.scratch import train_online as train_online
+    from marl_offline.policy import Policy as Policy
+    from marl_offline.policy import load_policy as load_policy
+    from marl_offline.rollout.collection import collect as collect
+    from marl_offline.rollout.evaluation import evaluate as evaluate
+    from marl_offline.training.learner import Learner as Learner
+    from marl_offline.training.runs.launch import Run as Run
+    from marl_offline.training.train import train as train
 
 # Names load on first use, so that the command line starts without PyTorch.
 _HOMES = {
@@ -10,7 +41,7 @@ _HOMES = {
     "InputError": "errors",
     "Learner": "training.learner",
     "Policy": "policy",
-    "Run": "training.train",
+    "Run": "training.runs.launch",
     "TrainingError": "errors",
     "catalogue": "listing",
     "collect": "rollout.collection",

@@ -316,14 +316,16 @@ class Policy(nn.Module):
 
 
 @runtime_checkable
-class HasPolicy(Protocol):
+class RunLike(Protocol):
     """A `Run`, which belongs to a later layer."""
 
     @property
     def policy(self) -> Policy: ...
+    @property
+    def path(self) -> Path | None: ...
 
 
-PolicySource = PathLike | Policy | HasPolicy
+PolicySource = PathLike | Policy | RunLike
 
 
 def load_policy(
@@ -333,7 +335,7 @@ def load_policy(
 
     `acting` replaces the way that it acts, and `seed` fixes the random choices of `act`.
     """
-    if isinstance(source, HasPolicy):
+    if isinstance(source, RunLike):
         source = source.policy
     if not isinstance(source, str | os.PathLike | Policy):
         raise InputError(f"Expected a run folder or a policy, not a {type(source).__name__}.")

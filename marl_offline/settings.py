@@ -1,5 +1,6 @@
 """Typed settings from a YAML file and `key=value` words."""
 
+import os
 import re
 from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, Self, get_args
@@ -9,6 +10,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 
 from marl_offline.errors import InputError, unknown
 from marl_offline.files import PathLike, expanded
+from marl_offline.foreign_names import FOREIGN_NAMES
 
 
 def _number(value: Any) -> Any:
@@ -56,7 +58,7 @@ class Settings(BaseModel):
         if first["type"] == "extra_forbidden":
             prefix = f"{key}." if key else ""
             known = [*(prefix + name for name in model.model_fields), *also_known]
-            raise unknown("setting", prefix + str(first["loc"][-1]), known)
+            raise _unknown_setting(prefix, str(first["loc"][-1]), known)
         if first["type"] == "missing":
             raise InputError(f"The setting '{key}' is required.")
         same_key = (p["msg"] for p in problems if _locate(cls, p["loc"])[0] == key)
@@ -64,6 +66,16 @@ class Settings(BaseModel):
         if not key:
             raise InputError(f"Bad settings: {reason}.")
         raise InputError(f"Bad value {first['input']!r:.80} for '{key}': {reason}.")
+
+
+def _unknown_setting(prefix: str, name: str, known: list[str]) -> InputError:
+    """Another library's name for a setting is answered with ours, and a typo with the nearest."""
+    meanings = FOREIGN_NAMES.get(name.lower(), ())
+    ours = [f"'{key}'" for own in meanings for key in known if key.rpartition(".")[2] == own]
+    if not ours:
+        return unknown("setting", prefix + name, known)
+    choices = " or ".join(dict.fromkeys(ours))
+    return InputError(f"Unknown setting '{prefix}{name}'. Did you mean {choices}?")
 
 
 def _plain(message: str) -> str:
@@ -156,6 +168,16 @@ def read_yaml(path: PathLike) -> dict[str, Any]:
     if not isinstance(values, dict | None):
         raise InputError(f"{path} should hold 'key: value' lines.")
     return values or {}
+
+
+def read_config(config: PathLike | Mapping[str, Any] | None) -> dict[str, Any]:
+    """The settings of a YAML file, or of a dict that stands for one."""
+    if not isinstance(config, str | os.PathLike | Mapping | None):
+        raise InputError(
+            f"Expected a YAML file or a dict of settings, not {config!r:.60}. Pass anything else "
+            "by keyword, as in data=..."
+        )
+    return merge(config) if isinstance(config, Mapping) else read_yaml(config) if config else {}
 
 
 def parse_words(words: Iterable[str]) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
+from marl_offline import __version__
 from marl_offline.data.text import printable
 from marl_offline.errors import InputError
 
@@ -28,9 +29,7 @@ Json = Annotated[bool, typer.Option("--json", help="Print one JSON value and not
 
 def _print_version(asked: bool) -> None:
     if asked:
-        from importlib.metadata import version
-
-        print(f"marl-offline {version('marl-offline')}")
+        print(f"marl-offline {__version__}")
         raise typer.Exit
 
 

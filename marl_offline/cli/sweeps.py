@@ -19,7 +19,7 @@ def sweep(
 
     CONFIG.yaml out=DIR [seeds=N] [workers=N] [scheduler=ADDRESS] [base.SETTING=VALUE]
     """
-    settings = {"dry_run": dry_run} | read_settings(words)
+    settings: dict[str, Any] = {"dry_run": dry_run} | read_settings(words)
     summary: dict[str, Any] = {}
 
     def work() -> dict[str, Any]:

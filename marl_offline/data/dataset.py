@@ -20,11 +20,13 @@ from marl_offline.data.formats import native_writer
 from marl_offline.data.spaces import Array
 from marl_offline.data.text import abridged
 from marl_offline.files import PathLike
+from marl_offline.keywords import Table
 
 __all__ = [
     "EPISODE_FIELDS",
     "NAMING_KEYS",
     "ROW_FIELDS",
+    "DataSource",
     "Dataset",
     "Ending",
     "Episode",
@@ -114,6 +116,10 @@ class Dataset(EpisodeArrays):
     def save(self, path: PathLike) -> None:
         """Write the data in marl-offline's own format, to a path that is still free."""
         native_writer.write(self, path)
+
+
+# A path, a pattern, a public name, a table or a dataset; or several, to be merged.
+DataSource = PathLike | Table | Dataset | Sequence[PathLike | Table | Dataset]
 
 
 def _view(array: Array, rows: slice) -> Array:

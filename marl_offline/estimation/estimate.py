@@ -3,7 +3,7 @@
 import os
 import warnings
 from collections.abc import Iterator, Sequence
-from typing import Any, cast
+from typing import Any, Unpack, cast
 
 import numpy as np
 import torch
@@ -13,7 +13,7 @@ from marl_offline.algorithms import AlgorithmConfig
 from marl_offline.console import progress_bar
 from marl_offline.data.batching.rare_rewards import pool_rare_rewards
 from marl_offline.data.building.rows import build_dataset
-from marl_offline.data.dataset import ROW_FIELDS, Dataset, Ending
+from marl_offline.data.dataset import ROW_FIELDS, Dataset, DataSource, Ending
 from marl_offline.data.io.loading import LoadOptions, load_dataset
 from marl_offline.data.robust import longest_length
 from marl_offline.data.transforms.team_data import team_data
@@ -26,25 +26,29 @@ from marl_offline.estimation.joint import JointLog
 from marl_offline.estimation.model import ModelConfig, learned_model
 from marl_offline.estimation.overlap import was_trained_on
 from marl_offline.estimation.verdicts import Row, verdicts
-from marl_offline.files import PathLike
-from marl_offline.policy import Policy, load_policy
+from marl_offline.keywords import EstimateKeywords
+from marl_offline.policy import Policy, PolicySource, RunLike, load_policy
 from marl_offline.settings import merge
 from marl_offline.threads import cpu_threads, default_threads
 
-Source = Policy | PathLike
 MIN_EPISODES = 10
 MIN_STEPS, STEPS_PER_HORIZON = 2000, 20  # values travel back by about a step in five updates
 TOGETHER = 4  # policies whose critics are stacked
 FIXED: Row = {"optimiser": "adam", "schedule": "cosine", "activation": "silu"}
 
 
-def estimate(runs: Source | Sequence[Source], data: Any, **options: Any) -> list[Row]:
-    """Estimate the undiscounted team return of each policy or run folder, in the order given.
+def estimate(
+    runs: PolicySource | Sequence[PolicySource],
+    data: DataSource,
+    **options: Unpack[EstimateKeywords],
+) -> list[Row]:
+    """Estimate the undiscounted team return of each policy, run or run folder, in the order given.
 
     `data` is a path or a `Dataset`, best of episodes that no policy was trained on.
     """
     config = EstimateConfig.parse(merge(options))
     sources: list[Any] = list(runs) if isinstance(runs, list | tuple) else [runs]
+    sources = [(one.path or one.policy) if isinstance(one, RunLike) else one for one in sources]
     if not sources or not all(isinstance(one, str | os.PathLike | Policy) for one in sources):
         raise InputError(f"estimate takes run folders or policies, one or more, not {runs!r:.80}.")
     names = [f"policy {i}" if isinstance(s, Policy) else str(s) for i, s in enumerate(sources)]

@@ -4,7 +4,7 @@ import sys
 import warnings
 from contextlib import closing
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 from marl_offline.console import progress_bar
 from marl_offline.data.text import printable
@@ -18,13 +18,17 @@ from marl_offline.experiments.report.tables import twin_notes
 from marl_offline.experiments.run.cluster import run_on_dask
 from marl_offline.experiments.run.local import run_locally
 from marl_offline.experiments.run.worker import Job
-from marl_offline.files import PathLike
+from marl_offline.keywords import ConfigSource, SweepKeywords
 
 
 def sweep(
-    config: PathLike | None = None, /, *, dry_run: bool = False, **overrides: Any
+    config: ConfigSource | None = None,
+    /,
+    *,
+    dry_run: bool = False,
+    **overrides: Unpack[SweepKeywords],
 ) -> dict[str, Any]:
-    """Train every cell that has no result in `out`. Settings come from a file, then keywords.
+    """Train every cell that has no result in `out`. Keywords override a YAML file or a dict.
 
     A cell that fails is listed in the result, and does not stop the others. With `dry_run`, cells
     are validated and listed, and nothing is written.

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import torch
 from torch.export import Dim, ExportedProgram
@@ -15,7 +15,8 @@ from marl_offline.errors import InputError, require, unknown
 from marl_offline.exporting.graphs import AgentStep, TeamStep
 from marl_offline.exporting.manifest import manifest
 from marl_offline.files import PathLike, atomic, expanded
-from marl_offline.policy import Policy, PolicyOptions, load_policy
+from marl_offline.keywords import ExportKeywords
+from marl_offline.policy import PolicyOptions, PolicySource, load_policy
 from marl_offline.rollout.environments.options import Text
 from marl_offline.settings import Count
 
@@ -34,12 +35,14 @@ class ExportConfig(PolicyOptions):
     """Add the input `present`, for policies with memory whose agents sit out some steps."""
 
 
-def export(policy: Policy | PathLike, out: PathLike, **options: Any) -> dict[str, Any]:
+def export(
+    policy: PolicySource, out: PathLike, **options: Unpack[ExportKeywords]
+) -> dict[str, Any]:
     """Write a policy, or a run's, and return the description that the file carries.
 
     It replaces an earlier export at `out`, and no other file.
     """
-    config = ExportConfig.parse(options | {"out": out})
+    config = ExportConfig.parse({**options, "out": out})
     path = expanded(config.out)
     if path.suffix not in (".onnx", ".pt2") or path.is_dir():
         raise InputError(f"'out' should be a file that ends in .onnx or .pt2, not {path}.")

@@ -4,6 +4,7 @@ The expert plays the opening episodes. After those the learner plays, and the ex
 what it would have done, which is the paper's β_i = 1[i = 1].
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from operator import attrgetter
@@ -11,19 +12,21 @@ from typing import Any
 
 import numpy as np
 
-from marl_offline.data.dataset import Dataset
+from marl_offline.data.dataset import Dataset, DataSource
 from marl_offline.data.spaces import Array
 from marl_offline.errors import InputError
 from marl_offline.files import PathLike, expanded
+from marl_offline.keywords import UNSET, ConfigSource, EnvSource, given
 from marl_offline.online.config import DaggerConfig
 from marl_offline.online.trainer import OnlineTrainer, opened
 from marl_offline.plugins import import_named
+from marl_offline.policy import PolicySource
 from marl_offline.rollout.behaviours import BehaviourFactory, find_behaviour, policy_behaviour
 from marl_offline.rollout.environments.interface import Behaviour, Frame
 from marl_offline.rollout.environments.opening import Environment
 from marl_offline.rollout.episodes import Rows
 from marl_offline.rollout.stores import joined
-from marl_offline.settings import merge, read_yaml
+from marl_offline.settings import merge, read_config
 from marl_offline.training.config import Config
 from marl_offline.training.runs.folder import RunFolder
 from marl_offline.training.runs.inputs import Inputs
@@ -36,14 +39,26 @@ from marl_offline.training.runs.launch import (
 )
 
 
-def dagger(config: PathLike | None = None, **overrides: Any) -> Run:
-    """Clone `expert` in `env`. Settings come from a YAML file, then from keywords.
+def dagger(
+    config: ConfigSource | None = None,
+    *,
+    expert: PolicySource | Callable[..., Any] = UNSET,
+    env: EnvSource = UNSET,
+    data: DataSource | None = UNSET,
+    out: PathLike | None = UNSET,
+    steps: int = UNSET,
+    seed: int = UNSET,
+    **options: Any,
+) -> Run:
+    """Clone `expert` in `env`. Keywords override `config`, a YAML file or a dict.
 
-    `expert` is a script of the task, a run folder, a policy, a function from observations to
-    actions, or `module:function`. `data` adds logged demonstrations. With `out`, the run is kept
-    in that folder, and repeating the call continues it.
+    `expert` is a script of the task, a run, a policy, a function from observations to actions, or
+    `module:function`. `data` adds logged demonstrations. With `out`, the run is kept in that
+    folder, and repeating the call continues it. `options` are those of `train` for `bc`, and those
+    that docs/options.md lists for runs in an environment.
     """
-    values = merge(read_yaml(config) if config else {}, overrides)
+    keywords = given(expert=expert, env=env, data=data, out=out, steps=steps, seed=seed)
+    values = merge(read_config(config), keywords, options)
     source, env, expert, out = (values.pop(key, None) for key in ("data", "env", "expert", "out"))
     parsed = Config.parse(values, DaggerConfig)
     if expert is None:

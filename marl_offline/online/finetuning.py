@@ -9,9 +9,11 @@ from marl_offline.algorithms import find_algorithm, name_algorithm
 from marl_offline.algorithms.config import CriticConfig
 from marl_offline.data.batching.sampling import Windows
 from marl_offline.data.batching.scaling import Scaling
-from marl_offline.data.dataset import Dataset
+from marl_offline.data.dataset import Dataset, DataSource
 from marl_offline.data.transforms.alignment import Alignment
 from marl_offline.errors import DataWarning, InputError
+from marl_offline.files import PathLike
+from marl_offline.keywords import UNSET, EnvSource, given
 from marl_offline.online.config import FinetuneConfig
 from marl_offline.online.trained import TrainedRun
 from marl_offline.online.trainer import OnlineTrainer, opened
@@ -31,20 +33,31 @@ from marl_offline.training.runs.values import require_critic
 RATE_FACTOR = 0.25  # a run ends at a low rate, and its full one would shake what it has learned
 
 
-def finetune(run: Any, env: Any = None, **overrides: Any) -> Run:
+def finetune(
+    run: Run | PathLike,
+    env: EnvSource | None = None,
+    *,
+    data: DataSource | None = UNSET,
+    out: PathLike | None = None,
+    steps: int = UNSET,
+    seed: int = UNSET,
+    logged_share: float = UNSET,
+    **options: Any,
+) -> Run:
     """Continue the run in the folder `run`, which is left as it is, for `steps` more updates.
 
     Its settings and data are the defaults. With `out`, the new run is kept in that folder, and
-    repeating the call continues it.
+    repeating the call continues it. `logged_share` of each batch comes from the data. `options`
+    are those of `train`, and those that docs/options.md lists for runs in an environment.
     """
-    overrides = merge(overrides)
+    overrides = merge(given(data=data, steps=steps, seed=seed, logged_share=logged_share), options)
     import_modules(overrides.pop("modules", None))
     import_parts(overrides)
     start = TrainedRun(run)
     if not issubclass(start.algorithm.Config, CriticConfig):
         raise InputError(f"finetune needs a critic, and {start.algorithm.name} has none.")
     values = merge(_defaults(start), reusable_options(start.policy, env, overrides), overrides)
-    source, folder = values.pop("data"), folder_at(values.pop("out", None))
+    source, folder = values.pop("data"), folder_at(out)
     if folder and folder.path.resolve().is_relative_to(start.path.resolve()):
         raise InputError(f"finetune leaves {start.path} as it is. Choose an 'out' outside it.")
     if find_algorithm(name_algorithm(values["algo"])) is start.algorithm:

@@ -4,9 +4,11 @@ import math
 from functools import partial
 from typing import Any
 
+from marl_offline.algorithms import Algorithm
 from marl_offline.data.io.loading import LoadOptions
 from marl_offline.errors import InputError
 from marl_offline.files import PathLike
+from marl_offline.keywords import UNSET, ConfigSource, EnvSource, given
 from marl_offline.online.config import ScratchConfig
 from marl_offline.online.trainer import OnlineTrainer, opened
 from marl_offline.rollout.behaviours import BehaviourFactory, random_behaviour
@@ -14,7 +16,7 @@ from marl_offline.rollout.environments.opening import Environment
 from marl_offline.rollout.episodes import Rows, play
 from marl_offline.rollout.evaluation import STREAM
 from marl_offline.rollout.tiers import Snapshot, Snapshots, snapshot_path
-from marl_offline.settings import merge, read_yaml
+from marl_offline.settings import merge, read_config
 from marl_offline.tensorfile import Tensors
 from marl_offline.training.config import Config
 from marl_offline.training.fitting import reads_rewards
@@ -29,13 +31,24 @@ DEFAULTS = {"sac_n": {"critics": 2}}  # plain SAC, since play corrects what more
 SNAPSHOT_GAP, SNAPSHOT_GROWTH = 10, 0.15
 
 
-def train_online(config: PathLike | None = None, **overrides: Any) -> Run:
-    """Train `algo` in `env`, with no data. Settings come from a YAML file, then from keywords.
+def train_online(
+    config: ConfigSource | None = None,
+    *,
+    algo: str | type[Algorithm] = UNSET,
+    env: EnvSource = UNSET,
+    out: PathLike | None = UNSET,
+    steps: int = UNSET,
+    seed: int = UNSET,
+    **options: Any,
+) -> Run:
+    """Train `algo` in `env`, with no data. Keywords override `config`, a YAML file or a dict.
 
     With `out`, the run is kept in that folder, and repeating the call continues it. `collect`
-    makes datasets of several tiers from such a folder.
+    makes datasets of several tiers from such a folder. `options` are those of `train`, and those
+    that docs/options.md lists for runs in an environment.
     """
-    values = merge(read_yaml(config) if config else {}, overrides)
+    keywords = given(algo=algo, env=env, out=out, steps=steps, seed=seed)
+    values = merge(read_config(config), keywords, options)
     source, env, out = (values.pop(key, None) for key in ("data", "env", "out"))
     if not isinstance(values.get("algo"), str | type):
         raise InputError("The setting 'algo' is required: dqn, sac_n or a2c, for example.")

@@ -11,7 +11,7 @@ from marl_offline.data.dataset import Dataset
 from marl_offline.data.io.loading import LoadOptions
 from marl_offline.data.transforms.alignment import Alignment
 from marl_offline.errors import InputError
-from marl_offline.files import expanded
+from marl_offline.files import PathLike, expanded
 from marl_offline.own_modules import require_parts
 from marl_offline.policy import load_policy
 from marl_offline.training.fitting import windows_for
@@ -21,7 +21,7 @@ from marl_offline.training.runs.launch import Run
 
 
 class TrainedRun:
-    def __init__(self, run: Any) -> None:
+    def __init__(self, run: Run | PathLike) -> None:
         path = run.path if isinstance(run, Run) else run
         if not isinstance(path, str | os.PathLike):
             raise InputError("This needs the folder of a run, which train makes when given 'out'.")

@@ -37,8 +37,10 @@ def find_behaviour(
         if environment.behaviours:
             raise error
         raise InputError(f"{error} For better data, train-online makes a run to collect from.")
-    from marl_offline.policy import Policy, load_policy
+    from marl_offline.policy import Policy, RunLike, load_policy
 
+    if isinstance(choice, RunLike):
+        choice = choice.path or choice.policy
     if callable(choice) and not isinstance(choice, Policy):
         name = getattr(choice, "__name__", type(choice).__name__)
         return lambda: function_behaviour(choice, environment.team), {"behaviour": f"{name}()"}

@@ -1,17 +1,22 @@
 """`collect`: logged episodes from a scripted or trained behaviour."""
 
+from collections.abc import Callable
 from contextlib import ExitStack
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, Unpack
 
 from marl_offline.data.dataset import Dataset
 from marl_offline.errors import InputError
 from marl_offline.files import PathLike, expanded
+from marl_offline.keywords import CollectKeywords, EnvSource
 from marl_offline.rollout.behaviours import find_behaviour
 from marl_offline.rollout.environments.opening import open_environment
 from marl_offline.rollout.environments.options import EnvOptions
 from marl_offline.rollout.episodes import play, report_cap, with_progress
 from marl_offline.rollout.journal import Journal, Log
 from marl_offline.settings import Count, Fraction, Seed
+
+if TYPE_CHECKING:
+    from marl_offline.policy import PolicySource
 
 
 class CollectConfig(EnvOptions):
@@ -28,7 +33,10 @@ class CollectConfig(EnvOptions):
 
 
 def collect(
-    env: Any, behaviour: Any = "random", out: PathLike | None = None, **options: Any
+    env: EnvSource,
+    behaviour: "PolicySource | Callable[..., Any]" = "random",
+    out: PathLike | None = None,
+    **options: Unpack[CollectKeywords],
 ) -> Dataset:
     """Play `behaviour`: `random`, one of the task's scripts, a run folder, a policy or a function.
 

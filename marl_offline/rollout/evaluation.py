@@ -3,17 +3,17 @@
 import json
 import shlex
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
 from marl_offline.data.spaces import Array
 from marl_offline.errors import DataWarning, InputError
-from marl_offline.files import PathLike
-from marl_offline.policy import Policy, PolicyOptions, load_policy
+from marl_offline.keywords import EnvSource, EvaluateKeywords
+from marl_offline.policy import Policy, PolicyOptions, PolicySource, load_policy
 from marl_offline.rollout.behaviours import policy_behaviour
 from marl_offline.rollout.environments.opening import Environment, built_in_names, open_environment
 from marl_offline.rollout.environments.options import RECORDED, EnvOptions
@@ -33,8 +33,13 @@ class EvaluateConfig(EnvOptions, PolicyOptions):
     """Save an animation of one episode at this path."""
 
 
-def evaluate(policy: Policy | PathLike, env: Any = None, **options: Any) -> dict[str, Any]:
-    """Play a policy, or a run's. `env` is a name, an instance or a factory."""
+def evaluate(
+    policy: PolicySource, env: EnvSource | None = None, **options: Unpack[EvaluateKeywords]
+) -> dict[str, Any]:
+    """Play a policy, a `Run` or a run folder, and return `mean_return` and other scores.
+
+    `env` is a name, an instance or a factory. By default it is the built-in task of the run.
+    """
     asked = EvaluateConfig.parse(options, also_known=["env"])  # refuses before any loading
     policy = load_policy(policy, asked.acting)
     if env is None:
@@ -51,7 +56,7 @@ def evaluate(policy: Policy | PathLike, env: Any = None, **options: Any) -> dict
         return score(policy, environment, config.episodes, config.seed, show=True)
 
 
-def reusable_options(policy: Policy, env: Any, given: dict[str, Any]) -> dict[str, Any]:
+def reusable_options(policy: Policy, env: Any, given: Mapping[str, Any]) -> dict[str, Any]:
     """How a run set up the environment `env`, if that is a built-in one."""
     recorded = _options_in(policy.origin) if env == policy.origin.get("env") else {}
     if env in built_in_names():  # a file's word never reaches another's code

@@ -12,7 +12,7 @@ from marl_offline.data.dataset import Dataset
 from marl_offline.data.spaces import Record
 from marl_offline.errors import DataWarning, InputError
 from marl_offline.files import PathLike, expanded, write_text
-from marl_offline.policy import load_policy, read_policy
+from marl_offline.policy import RunLike, load_policy, read_policy
 from marl_offline.rollout.behaviours import BehaviourFactory, find_behaviour, policy_behaviour
 from marl_offline.rollout.environments.opening import Environment, version_warnings
 from marl_offline.rollout.experience import read_parts
@@ -60,6 +60,7 @@ class Tier:
     """The expert is the best snapshot, and medium the earlier one that is nearest to a level."""
 
     def __init__(self, run: Any, name: str, medium_level: float, environment: Environment) -> None:
+        run = run.path if isinstance(run, RunLike) and run.path else run
         if not isinstance(run, str | os.PathLike):
             raise InputError(f"{NEEDS_RUN}, not a {type(run).__name__}.")
         self.run, self.environment = expanded(run), environment

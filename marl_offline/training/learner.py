@@ -18,7 +18,7 @@ from marl_offline.algorithms.base import Losses
 from marl_offline.algorithms.targets import TargetPair
 from marl_offline.data.batching.batch import Batch
 from marl_offline.data.batching.sampling import Sampler
-from marl_offline.data.dataset import Dataset, MissingRewards
+from marl_offline.data.dataset import Dataset, DataSource, MissingRewards
 from marl_offline.data.io.loading import load_dataset
 from marl_offline.errors import InputError
 from marl_offline.networks.acting import require_deployable
@@ -75,14 +75,17 @@ class Learner:
         self.step = self.prepared = 0  # updates taken, and phases whose preparation has run
         self.sentinels = data.sentinels
 
+    def __repr__(self) -> str:
+        return f"Learner({self.algorithm.name}, step {self.step} of {self.config.steps})"
+
     @classmethod
     def create(
-        cls, algo: str | type[Algorithm], data: Any, device: str = "cpu", **options: Any
+        cls, algo: str | type[Algorithm], data: DataSource, device: str = "cpu", **options: Any
     ) -> "Learner":
         """`algo` and `data` are as for `train`, and `options` are the algorithm's settings."""
-        algorithm, data = find_algorithm(name_algorithm(algo)), load_dataset(data)
-        data.verify()
-        return cls(algorithm, algorithm.Config.parse(options), data, device)
+        algorithm, logged = find_algorithm(name_algorithm(algo)), load_dataset(data)
+        logged.verify()
+        return cls(algorithm, algorithm.Config.parse(options), logged, device)
 
     @property
     def parameters(self) -> int:
@@ -141,6 +144,7 @@ class Learner:
         return tuple(updates), tuple(pairs)
 
     def apply(self, work: Work, batch: Batch) -> Losses:
+        """Take the steps that `advance` returned. This is the part that an engine records."""
         updates, pairs = work
         metrics: Losses = {}
         for update in updates:
@@ -176,6 +180,7 @@ class Learner:
         return {name: value.clone() for name, value in self.state().items()} | {"random": random}
 
     def restore(self, snapshot: dict[str, Tensor]) -> None:
+        """Go back to a `snapshot`, in place."""
         for name, value in self.state().items():
             value.copy_(snapshot[name])
         if self.device.type == "cuda":

@@ -3,9 +3,13 @@
 import warnings
 from typing import Any
 
+from marl_offline.algorithms import Algorithm
+from marl_offline.data.dataset import DataSource
+from marl_offline.data.team import Sharing
 from marl_offline.errors import DataWarning, InputError
 from marl_offline.files import PathLike
-from marl_offline.settings import merge, read_yaml
+from marl_offline.keywords import UNSET, ConfigSource, EnvSource, given
+from marl_offline.settings import merge, read_config
 from marl_offline.training.config import Config
 from marl_offline.training.fitting import refuse_other_actions
 from marl_offline.training.learner import Learner
@@ -15,13 +19,30 @@ from marl_offline.training.runs.preparation import prepared, require_environment
 from marl_offline.training.runs.trainer import Trainer
 
 
-def train(config: PathLike | None = None, **overrides: Any) -> Run:
-    """Train a team on logged episodes. Settings come from a YAML file, then from keywords.
+def train(
+    config: ConfigSource | None = None,
+    *,
+    algo: str | type[Algorithm] = UNSET,
+    data: DataSource = UNSET,
+    env: EnvSource | None = UNSET,
+    out: PathLike | None = UNSET,
+    steps: int = UNSET,
+    seed: int = UNSET,
+    sharing: Sharing = UNSET,
+    device: str = UNSET,
+    **options: Any,
+) -> Run:
+    """Train a team on logged episodes. Keywords override `config`, a YAML file or a dict.
 
-    `data` is a path or a `Dataset`. With `out`, the run is kept in that folder, and repeating the
-    call continues it. With `env`, the final policy is evaluated.
+    `algo` is a name from `catalogue`, `module:Class` or a class. `data` is whatever `load_dataset`
+    opens. With `env`, the final policy is evaluated. With `out`, the run is kept in that folder,
+    and repeating the call continues it. `steps` counts updates.
+
+    `options` are the other settings of the run and its algorithm, such as `learning_rate`,
+    `discount`, `hidden` and `time_limit`. docs/options.md lists them all, with their defaults.
     """
-    values = merge(read_yaml(config) if config else {}, overrides)
+    learning = given(algo=algo, steps=steps, seed=seed, sharing=sharing, device=device)
+    values = merge(read_config(config), given(data=data, env=env, out=out), learning, options)
     source, env, out = (values.pop(key, None) for key in ("data", "env", "out"))
     parsed = Config.parse(values)
     if source is None:
@@ -29,11 +50,9 @@ def train(config: PathLike | None = None, **overrides: Any) -> Run:
     require_environment(parsed.run, env)
     asked, folder = recorded_settings(parsed, source, env), folder_at(out)
 
-    with prepared(source, parsed.run, env, any_size=parsed.learning.any_size) as (
-        data,
-        environment,
-    ):
-        refuse_other_actions(parsed.algorithm, data)
+    any_size = parsed.learning.any_size
+    with prepared(source, parsed.run, env, any_size=any_size) as (logged, environment):
+        refuse_other_actions(parsed.algorithm, logged)
         if parsed.algorithm.learns_from in ("replay", "latest_play"):
             message = (
                 f"{parsed.run.algo} is made for train-online, and on logs alone nothing keeps it "
@@ -42,7 +61,7 @@ def train(config: PathLike | None = None, **overrides: Any) -> Run:
             warnings.warn(message, DataWarning, stacklevel=2)
 
         def build(config: Config, settings: dict[str, Any]) -> Trainer:
-            learner = Learner(config.algorithm, config.learning, data, settings["device"])
+            learner = Learner(config.algorithm, config.learning, logged, settings["device"])
             return Trainer(learner, settings, environment, folder)
 
-        return launch(parsed, asked, folder, Inputs(data), build)
+        return launch(parsed, asked, folder, Inputs(logged), build)

@@ -36,7 +36,7 @@ PREY = (
 
 
 class _Structure(BaseModel, extra="allow"):
-    infos: dict[str, Any] = {}
+    infos: dict[str, Any] | list[str] = {}
 
 
 def recognises(path: Path) -> bool:

@@ -1,11 +1,11 @@
 """What a dataset holds, as plain values."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
-from marl_offline.data.dataset import Dataset, Ending
+from marl_offline.data.dataset import Dataset, DataSource, Ending
 from marl_offline.data.inspection.columns import column_summaries
 from marl_offline.data.inspection.coverage import action_coverage
 from marl_offline.data.inspection.exploration import exploration
@@ -14,6 +14,7 @@ from marl_offline.data.inspection.plots import check_plot_path, save_plot
 from marl_offline.data.io.loading import LoadOptions, load_dataset
 from marl_offline.data.spaces import Array
 from marl_offline.data.text import printable
+from marl_offline.keywords import InspectKeywords
 from marl_offline.settings import merge
 
 HISTOGRAM_BINS = 12
@@ -24,7 +25,7 @@ class InspectOptions(LoadOptions):
     """Also draw returns, lengths and action coverage in this PNG, PDF or SVG file."""
 
 
-def inspect(data: Any, **options: Any) -> dict[str, Any]:
+def inspect(data: DataSource, **options: Unpack[InspectKeywords]) -> dict[str, Any]:
     """Describe a dataset: its size, agents, endings, returns, columns and anything suspicious."""
     loading = dict(InspectOptions.parse(merge(options)))
     if plot := loading.pop("plot"):

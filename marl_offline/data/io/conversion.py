@@ -1,10 +1,12 @@
 """`convert`: any dataset to our own format, or one agent's to Minari."""
 
-from typing import Any, Literal
+from typing import Any, Literal, Unpack
 
+from marl_offline.data.dataset import DataSource
 from marl_offline.data.formats import minari_writer
 from marl_offline.data.io.loading import LoadOptions, load_dataset
 from marl_offline.files import PathLike, free_path
+from marl_offline.keywords import ConvertKeywords
 from marl_offline.settings import merge
 
 
@@ -13,7 +15,7 @@ class ConvertOptions(LoadOptions):
     """The format to write."""
 
 
-def convert(data: Any, out: PathLike, **options: Any) -> dict[str, Any]:
+def convert(data: DataSource, out: PathLike, **options: Unpack[ConvertKeywords]) -> dict[str, Any]:
     """Write whatever `load_dataset` opens to the free path `out`, and say what was written."""
     loading = dict(ConvertOptions.parse(merge(options), also_known=["out"]))
     target, path = loading.pop("format"), free_path(out)

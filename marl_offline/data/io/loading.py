@@ -5,13 +5,13 @@ from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, Unpack
 from zipfile import is_zipfile
 
 from pydantic import Field
 
 from marl_offline.data.building.endings import apply_time_limit
-from marl_offline.data.dataset import Dataset
+from marl_offline.data.dataset import Dataset, DataSource
 from marl_offline.data.entities import Slices
 from marl_offline.data.formats import (
     csv,
@@ -43,6 +43,7 @@ from marl_offline.data.transforms.subsets import Subset, take_subset
 from marl_offline.data.transforms.team_sizes import of_one_size, with_entities
 from marl_offline.errors import InputError
 from marl_offline.files import expanded
+from marl_offline.keywords import LoadKeywords
 from marl_offline.settings import merge
 
 # d3rlpy 1.0 files also have D4RL's keys, so they are tried first.
@@ -61,7 +62,7 @@ class LoadOptions(Reading):
     """Which episodes to keep: by return, at random, or one side of a split."""
 
 
-def load_dataset(source: Any, **options: Any) -> Dataset:
+def load_dataset(source: DataSource, **options: Unpack[LoadKeywords]) -> Dataset:
     """Open a path or pattern, a public dataset's name, a DataFrame or a `Dataset`.
 
     A list is merged, and all the tables in it are one log.

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from marl_offline.data.logs.rewards import LoggedRewards, true_rewards
 from marl_offline.data.logs.teams import counted_from_zero, declared_team, slot_masks
 from marl_offline.data.spaces import Array
 from marl_offline.errors import InputError
+from marl_offline.keywords import ArrayKeywords, ArraysByAgent
 from marl_offline.settings import Count, Settings
 
 TEAM_FIELDS = ("episode", "lengths", "state", "next_state")
@@ -35,13 +36,13 @@ class Reading(Settings):
 
 
 def from_arrays(
-    observations: Any,
-    actions: Any,
-    rewards: Any = None,
+    observations: ArraysByAgent,
+    actions: ArraysByAgent,
+    rewards: ArraysByAgent | None = None,
     *,
     time_limit: int | None = None,
     clip_actions: bool = False,
-    **more: Any,
+    **more: Unpack[ArrayKeywords],
 ) -> Dataset:
     """A dataset from `[step, agent, ...]` arrays, or dicts of `[step, ...]` arrays by agent.
 
@@ -51,7 +52,7 @@ def from_arrays(
     """
     given = {"observations": observations, "actions": actions, "rewards": rewards} | more
     arrays = {name: given[name] for name in ARRAY_FIELDS if given.get(name) is not None}
-    mapping = read_mapping({key: more[key] for key in more.keys() - set(ARRAY_FIELDS)})
+    mapping = read_mapping({key: given[key] for key in more if key not in ARRAY_FIELDS})
     options = Reading.parse({"time_limit": time_limit, "clip_actions": clip_actions})
     return arrays_dataset(arrays, mapping, options, {"format": "arrays"}, [])
 

@@ -22,10 +22,11 @@ from marl_offline.data.spaces import Array
 from marl_offline.data.transforms.holdouts import is_clock
 from marl_offline.errors import InputError
 from marl_offline.files import PathLike
+from marl_offline.keywords import Table
 
 
 def from_table(
-    frame: Any,
+    frame: Table,
     mapping: LogMapping | PathLike | Mapping[str, Any],
     *,
     time_limit: int | None = None,

@@ -43,6 +43,7 @@ class SweepDataset:
 
     def _play(self, counts: dict[str, int]) -> Dataset:
         spec = self.spec
+        assert spec.env
         options = spec.play_options() | spec.model_dump(include={"env_args"})
         parts = [  # each with its own seed, so that they do not share their starts
             collect(spec.env, name, episodes=n, seed=(spec.seed + i) % 2**32, **options)

@@ -1,7 +1,8 @@
 """What a sweep file may say."""
 
 import math
-from collections.abc import Iterator, Mapping
+import os
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -11,9 +12,11 @@ from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from marl_offline.errors import InputError
 from marl_offline.estimation.config import FitOptions
-from marl_offline.files import PathLike, expanded
+from marl_offline.files import expanded
+from marl_offline.foreign_names import FOREIGN_NAMES
+from marl_offline.keywords import ConfigSource
 from marl_offline.own_modules import import_modules, importable_path
-from marl_offline.settings import Count, Seed, Settings, Share, merge, read_yaml
+from marl_offline.settings import Count, Seed, Settings, Share, merge, read_config, read_yaml
 
 Values = Annotated[list[Any], Field(min_length=1)]
 Axis = Annotated[dict[str, Values], Field(min_length=1)]  # settings that change together
@@ -124,14 +127,14 @@ class SweepSpec(Axes):
     """The address of a Dask scheduler, to run on its workers instead."""
 
     @classmethod
-    def read(cls, config: PathLike | None, overrides: Mapping[str, Any]) -> "SweepSpec":
+    def read(cls, config: ConfigSource | None, overrides: Mapping[str, Any]) -> "SweepSpec":
         """The file under the overrides, with `base_config` folded into `base`."""
-        values = _plain(merge(read_yaml(config) if config else {}, overrides))
+        values = _plain(merge(read_config(config), overrides))
         import_modules(values.pop("modules", None))
-        spec = cls.parse(values, also_known=(f"base.{key}" for key in values))
+        spec = cls.parse(values, also_known=(f"base.{key}" for key in _train_names(values)))
         shared = {}
         if spec.base_config:
-            home = expanded(config).parent if config else Path()
+            home = expanded(config).parent if isinstance(config, str | os.PathLike) else Path()
             shared = _plain(read_yaml(home / expanded(spec.base_config)))
         replaced = {"out", "seed", "data"} if spec.datasets else {"out", "seed"}
         inherited = {key: value for key, value in shared.items() if key not in replaced}
@@ -154,6 +157,12 @@ def _class_path(value: Any) -> str:
     if not isinstance(value, type):
         raise ValueError(f"It was given a {type(value).__name__}.")
     return importable_path(value)
+
+
+def _train_names(keys: Iterable[str]) -> Iterator[str]:
+    """What keys that a sweep does not know may be called in `base`."""
+    for key in keys:
+        yield from sorted(set(FOREIGN_NAMES.get(key, [key])) - SweepSpec.model_fields.keys())
 
 
 def _plain(values: dict[str, Any]) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """`report`: tables, figures and a page from a sweep's folder."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 from pydantic import Field
 
@@ -12,6 +12,7 @@ from marl_offline.experiments.report.page import page
 from marl_offline.experiments.report.ranking import ranking_rows, ranking_table
 from marl_offline.experiments.report.results import Results
 from marl_offline.files import PathLike, atomic
+from marl_offline.keywords import ReportKeywords
 from marl_offline.settings import Settings
 
 # What an earlier report may have written, and this one may have no cause to.
@@ -31,7 +32,7 @@ class ReportConfig(Settings):
     """Draw the figures, which need matplotlib."""
 
 
-def report(path: PathLike, /, **options: Any) -> dict[str, Any]:
+def report(path: PathLike, /, **options: Unpack[ReportKeywords]) -> dict[str, Any]:
     """Write into the `report` folder of a sweep, which may still be running."""
     config, folder = ReportConfig.parse(options), SweepFolder(Path(path))
     results, out = Results(folder), folder.path / "report"

@@ -21,12 +21,20 @@ from marl_offline.training.runs.inputs import Inputs
 from marl_offline.training.runs.trainer import Trainer
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Run:
+    """What training returns. `evaluate`, `estimate`, `export` and `finetune` take it as it is."""
+
     policy: Policy
     result: dict[str, Any]  # what `train --json` prints
     history: list[dict[str, float]]  # one row for each log point
-    path: Path | None
+    path: Path | None  # its folder, if it was given `out`
+
+    def __repr__(self) -> str:
+        origin, evaluation = self.policy.origin, self.result.get("evaluation")
+        earned = f", return {evaluation['mean_return']:.4g}" if evaluation else ""
+        place = f", in {self.path}" if self.path else ""
+        return f"Run({origin['algo']}, {origin['step']} steps{earned}{place})"
 
 
 def recorded_settings(config: Config, source: Any, env: Any) -> dict[str, Any]:

@@ -19,6 +19,7 @@ TASKS = [
     "bridge",
     "chain",
     "four_rooms",
+    "inventory",
     "kitchen",
     "navigation",
     "spread",

@@ -66,6 +66,8 @@ class ParallelTask(ParallelEnv):
                 info["action_mask"] = self.frame["legal"][0, index].astype(np.int8)
             if "won" in self.frame:
                 info["won"] = bool(self.frame["won"][0])
+            if "figures" in self.frame:
+                info["figures"] = {k: float(v[0]) for k, v in self.frame["figures"].items()}
         return infos
 
     def _allowed(self, agent: str, action: Any) -> Any:

@@ -8,7 +8,7 @@ from gymnasium import spaces
 
 from .arguments import require_counts, require_render_mode
 from .kitchen_cooks import scripted_actions
-from .kitchen_layouts import INTERACT, STAY, Array, TeamSpec
+from .kitchen_layouts import INTERACT, STAY, Array, Layout
 from .kitchen_rules import SOUP_REWARD, Scene, advance
 from .kitchen_views import flat_view, global_state, grid_view, picture
 from .parallel import ParallelTask
@@ -33,7 +33,7 @@ class Kitchen:
         require_render_mode(render_mode)
         if observation not in list(VIEWS):
             raise ValueError("observation must be flat or grid")
-        self.layout, self.view = TeamSpec(layout), VIEWS[observation]
+        self.layout, self.view = Layout(layout), VIEWS[observation]
         self.max_cycles, self.render_mode = max_cycles, render_mode
         self.possible_agents = ["agent_0", "agent_1"]
         self.shape = self.view(self.layout, Scene.opening(self.layout, 1)).shape[2:]

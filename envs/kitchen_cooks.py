@@ -15,14 +15,14 @@ from .kitchen_layouts import (
     SERVING,
     STAY,
     Array,
-    TeamSpec,
+    Layout,
 )
 from .kitchen_rules import DISH, FULL_POT, NOTHING, ONION, SOUP, Scene
 
 GIVING_UP = 0.2  # the chance that a blocked cook tries to put its item down for the other
 
 
-def scripted_actions(layout: TeamSpec, scene: Scene, rng: np.random.Generator) -> Array:
+def scripted_actions(layout: Layout, scene: Scene, rng: np.random.Generator) -> Array:
     """`[copy, cook]`. Chance breaks ties and stand-offs."""
     goals = [_goals(layout, scene, cook) for cook in range(2)]
     actions = np.stack([_approach(layout, scene, cook, goals[cook], rng) for cook in range(2)], 1)
@@ -32,7 +32,7 @@ def scripted_actions(layout: TeamSpec, scene: Scene, rng: np.random.Generator) -
     return np.where(contested & gives_way, STAY, actions)
 
 
-def _goals(layout: TeamSpec, scene: Scene, cook: int) -> Array:
+def _goals(layout: Layout, scene: Scene, cook: int) -> Array:
     """`[copy, cell]`: where the cook should interact next. It may be nowhere."""
     kinds, order = layout.kinds, (cook, 1 - cook)
     steps, partners_steps = (layout.steps[scene.poses[:, own]] for own in order)
@@ -68,7 +68,7 @@ def _goals(layout: TeamSpec, scene: Scene, cook: int) -> Array:
 
 
 def _approach(
-    layout: TeamSpec, scene: Scene, cook: int, goals: Array, rng: np.random.Generator
+    layout: Layout, scene: Scene, cook: int, goals: Array, rng: np.random.Generator
 ) -> Array:
     """`[copy]` actions. A cook who has no goal, or no way to it, moves at random."""
     pose, copies = scene.poses[:, cook], np.arange(len(goals))

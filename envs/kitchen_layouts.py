@@ -26,7 +26,7 @@ DIRECTIONS = np.array([[-1, 0], [1, 0], [0, 1], [0, -1]])  # (row, column), in t
 FAR = 10_000  # the steps to what cannot be reached
 
 
-class TeamSpec:
+class Layout:
     def __init__(self, layout: str | Sequence[str]) -> None:
         rows = _checked_rows(layout)
         symbols = "".join(rows)

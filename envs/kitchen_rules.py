@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .kitchen_layouts import COUNTER, DISHES, INTERACT, ONIONS, POT, SERVING, Array, TeamSpec
+from .kitchen_layouts import COUNTER, DISHES, INTERACT, ONIONS, POT, SERVING, Array, Layout
 
 NOTHING, ONION, DISH, SOUP = range(4)
 FULL_POT, COOKING_STEPS, SOUP_REWARD = 3, 20, 20.0
@@ -20,12 +20,12 @@ class Scene(NamedTuple):
     cooked: Array  # [copy, cell] steps, up to COOKING_STEPS
 
     @classmethod
-    def opening(cls, layout: TeamSpec, copies: int) -> "Scene":
+    def opening(cls, layout: Layout, copies: int) -> "Scene":
         empty = (np.zeros((copies, size), np.int8) for size in (2, *[len(layout.kinds)] * 3))
         return cls(np.tile(layout.starts, (copies, 1)), *empty)
 
 
-def advance(layout: TeamSpec, before: Scene, actions: Array) -> tuple[Scene, Array]:
+def advance(layout: Layout, before: Scene, actions: Array) -> tuple[Scene, Array]:
     """The scene after `[copy, cook]` actions, and the `[copy]` soups that were served."""
     scene = Scene(*(part.copy() for part in before))
     served = np.zeros(len(actions), int)
@@ -36,7 +36,7 @@ def advance(layout: TeamSpec, before: Scene, actions: Array) -> tuple[Scene, Arr
     return scene._replace(poses=_moved(layout, scene.poses, actions)), served
 
 
-def _interact(layout: TeamSpec, scene: Scene, copies: Array, cook: int) -> Array:
+def _interact(layout: Layout, scene: Scene, copies: Array, cook: int) -> Array:
     """Change `scene` in place, and say in which of `copies` the cook served a soup."""
     cells = layout.faced[scene.poses[copies, cook]]
     kind, held, faced = layout.kinds[cells], scene.held[copies, cook], (copies, cells)
@@ -57,7 +57,7 @@ def _interact(layout: TeamSpec, scene: Scene, copies: Array, cook: int) -> Array
     return serves
 
 
-def _moved(layout: TeamSpec, poses: Array, actions: Array) -> Array:
+def _moved(layout: Layout, poses: Array, actions: Array) -> Array:
     wanted = layout.after(poses, actions)
     here, there = poses // 4, wanted // 4
     collide = (there[:, 0] == there[:, 1]) | (there == here[:, ::-1]).all(1)

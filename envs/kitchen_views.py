@@ -12,7 +12,7 @@ from .kitchen_layouts import (
     POT,
     SERVING,
     Array,
-    TeamSpec,
+    Layout,
 )
 from .kitchen_rules import COOKING_STEPS, DISH, FULL_POT, NOTHING, ONION, SOUP, Scene
 from .pictures import GridPicture
@@ -27,7 +27,7 @@ ITEM_COLOURS = {ONION: (245, 215, 90), DISH: (255, 255, 255), SOUP: (225, 95, 40
 COOK_COLOURS = ((90, 90, 215), (170, 70, 160))
 
 
-def flat_view(layout: TeamSpec, scene: Scene) -> Array:
+def flat_view(layout: Layout, scene: Scene) -> Array:
     """`[copy, cook, feature]`, of one width on every layout."""
     cells, faced = scene.poses // 4, layout.faced[scene.poses]
     places, around = layout.places[cells], layout.neighbours[cells]
@@ -50,7 +50,7 @@ def _direction_and_item(scene: Scene) -> list[Array]:
     return [scene.poses[..., None] % 4 == np.arange(4), scene.held[..., None] == ITEMS]
 
 
-def _ways(layout: TeamSpec, scene: Scene) -> list[Array]:
+def _ways(layout: Layout, scene: Scene) -> list[Array]:
     """The way to each thing that a cook may want, and last to where its own item is used."""
     options = np.concatenate([layout.moves[scene.poses], scene.poses[..., None]], -1)
 
@@ -69,7 +69,7 @@ def _ways(layout: TeamSpec, scene: Scene) -> list[Array]:
     return [way(ONIONS), way(DISHES), uses[SOUP], *loose, uses[ONION], uses[DISH], own_use]
 
 
-def _nearest_pots(layout: TeamSpec, scene: Scene) -> Array:
+def _nearest_pots(layout: Layout, scene: Scene) -> Array:
     """The contents of the nearest pots. Those that the layout lacks are zeros."""
     pots = np.flatnonzero(layout.kinds == POT)
     order = layout.steps[scene.poses[..., None], pots].argsort(-1, kind="stable")
@@ -85,7 +85,7 @@ def _pot_features(onions: Array, cooked: Array) -> Array:
     return np.concatenate([onions[..., None] == np.arange(1, FULL_POT + 1), timing], -1)
 
 
-def grid_view(layout: TeamSpec, scene: Scene) -> Array:
+def grid_view(layout: Layout, scene: Scene) -> Array:
     """`[copy, cook, row, column, channel]`, with the observer's own channels first."""
     copies, size = scene.items.shape
     poses = (scene.poses[..., None] == np.arange(4 * size)).reshape(copies, 2, size, 4)
@@ -101,7 +101,7 @@ def grid_view(layout: TeamSpec, scene: Scene) -> Array:
     return planes.reshape(copies, 2, *layout.shape, -1)
 
 
-def global_state(layout: TeamSpec, scene: Scene) -> Array:
+def global_state(layout: Layout, scene: Scene) -> Array:
     """`[copy, feature]`: each cook's cell, direction and item, then every counter and pot."""
     pots = layout.kinds == POT
     parts = [
@@ -113,7 +113,7 @@ def global_state(layout: TeamSpec, scene: Scene) -> Array:
     return np.concatenate([part.reshape(len(part), -1) for part in parts], 1, dtype=np.float32)
 
 
-def picture(layout: TeamSpec, scene: Scene) -> Array:
+def picture(layout: Layout, scene: Scene) -> Array:
     """The first copy in RGB. A pot shows its onions, and a soup that grows as it cooks."""
     poses, held, items, onions, cooked = (part[0] for part in scene)
     drawn = GridPicture(CELL_COLOURS[layout.kinds].reshape(*layout.shape, 3))

@@ -16,12 +16,14 @@ EXTRAS = {
 }
 TASKS = [
     "baird",
+    "batteries",
     "bridge",
     "chain",
     "four_rooms",
     "inventory",
     "kitchen",
     "navigation",
+    "signals",
     "spread",
     "two_state",
     "xor",

@@ -99,6 +99,25 @@ class Operation(ABC):
         """The `observations`, and `legal` if there are masks."""
 
 
+class Drift:
+    """Normal noise around 0, whose correlation falls to 1/e in `steps` draws."""
+
+    def __init__(
+        self, rng: np.random.Generator, shape: tuple[int, ...], deviation: float, steps: float
+    ) -> None:
+        self.rng, self.deviation, self.kept = rng, deviation, np.exp(-1 / steps)
+        self.value = rng.normal(0, deviation, shape)
+
+    def draw(self) -> Array:
+        fresh = self.rng.normal(0, self.deviation, self.value.shape)
+        self.value = self.kept * self.value + np.sqrt(1 - self.kept**2) * fresh
+        return self.value
+
+    def factor(self) -> Array:
+        """A draw as a log-normal factor, whose mean is 1."""
+        return np.exp(self.draw() - self.deviation**2 / 2)
+
+
 def random_choices(legal: Array, rng: np.random.Generator) -> Array:
     return (rng.random(legal.shape) * legal).argmax(-1)[..., None]
 

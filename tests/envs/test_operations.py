@@ -4,12 +4,16 @@ from itertools import pairwise
 
 import numpy as np
 import pytest
-from marl_offline_envs import inventory
+from marl_offline_envs import batteries, inventory, signals
 from pettingzoo.test import parallel_api_test, parallel_seed_test
 
 import marl_offline as mo
 
-FACES = {"inventory": inventory.parallel_env}
+FACES = {
+    "inventory": inventory.parallel_env,
+    "batteries": batteries.parallel_env,
+    "signals": signals.parallel_env,
+}
 
 
 @pytest.fixture(params=FACES)

@@ -13,6 +13,7 @@ from marl_offline.files import PathLike
 Section = Mapping[str, Any]  # nested settings, such as `subset={"best": 0.5}`
 ConfigSource = PathLike | Section  # a YAML file, or what it would hold
 ArraysByAgent = ArrayLike | Mapping[str, ArrayLike]
+FigureNames = str | Sequence[str] | Mapping[str, str]  # alone, or each with its rule
 
 
 class _Unset:
@@ -83,6 +84,7 @@ class EnvKeywords(TypedDict, total=False):
     team: str | Sequence[str] | None
     others: PathLike | None
     max_episode_steps: int
+    env_figures: FigureNames | None
     env_copies: int | None
     env_workers: int | None
 
@@ -102,6 +104,7 @@ class PolicyKeywords(TypedDict, total=False):
 class EvaluateKeywords(EnvKeywords, PolicyKeywords, total=False):
     episodes: int
     seed: int
+    per_episode: bool
     gif: PathLike | None
 
 
@@ -142,5 +145,7 @@ class SweepKeywords(TypedDict, total=False):
 
 class ReportKeywords(TypedDict, total=False):
     baseline: str | None
+    metric: str
+    better: Literal["higher", "lower"] | None
     digits: int
     figures: bool

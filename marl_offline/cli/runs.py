@@ -33,8 +33,25 @@ def evaluate(run: Path, words: Words = None, as_json: Json = False) -> None:
     """Play a trained policy in an environment.
 
     RUN [env=ENV] [episodes=N] [seed=S] [acting=greedy|sample|break_loops|TEMPERATURE]
+    [per_episode=true]
     """
-    answer(lambda: mo.evaluate(run, **read_run_settings(words)), as_json)
+
+    def render(scores: dict[str, Any]) -> str:
+        lines = {
+            str(index): [f"{key} {value:.6g}" for key, value in _numbers(own)] + [own["ending"]]
+            for index, own in enumerate(scores.get("per_episode", ()))
+        }
+        return as_text(scores | {"per_episode": lines})
+
+    answer(lambda: mo.evaluate(run, **read_run_settings(words)), as_json, render)
+
+
+def _numbers(episode: dict[str, Any]) -> list[tuple[str, float]]:
+    return [
+        ("return", episode["return"]),
+        ("length", episode["length"]),
+        *episode["figures"].items(),
+    ]
 
 
 @app.command("list")

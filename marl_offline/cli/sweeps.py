@@ -50,7 +50,7 @@ def sweep(
 def report(folder: Path, words: Words = None, as_json: Json = False) -> None:
     """Write the tables, figures and page of a sweep into DIR/report.
 
-    DIR [baseline=METHOD] [digits=N] [figures=false]
+    DIR [metric=NAME] [better=higher|lower] [baseline=METHOD] [digits=N] [figures=false]
     """
 
     def render(made: dict[str, Any]) -> str:

@@ -47,6 +47,7 @@ class Episode:
     legal: Array | None  # [T + 1, agent, slot]
     state: Array | None  # [T + 1, width]
     ending: Ending
+    figures: dict[str, Array]  # [T, agent], such as costs
 
     def __len__(self) -> int:
         return len(self.actions)
@@ -107,6 +108,7 @@ class Dataset(EpisodeArrays):
             legal=None if self.legal is None else _view(self.legal, rows),
             state=None if self.state is None else _view(self.state, rows),
             ending=Ending(self.endings[index]),
+            figures={name: _view(values, steps) for name, values in self.figures.items()},
         )
 
     def check(self) -> list[str]:

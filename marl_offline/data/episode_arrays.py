@@ -10,6 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from marl_offline.data.figures import summary, team_totals
 from marl_offline.data.spaces import Array
 from marl_offline.data.team import Team
 from marl_offline.errors import InputError
@@ -61,6 +62,7 @@ class EpisodeArrays:
     times: Array | None = None  # [episode, 2] float64: when its first and last step were logged
     sentinels: tuple[float, ...] | None = None  # mean "missing"; None if no input ever is
     fills: dict[str, Array] = field(default_factory=dict)  # [episode] filled cells, by column
+    figures: dict[str, Array] = field(default_factory=dict)  # [row, agent] float32, as rewards
 
     @property
     def episodes(self) -> int:
@@ -136,6 +138,16 @@ class EpisodeArrays:
         finished = self.returns[self.endings != Ending.CUT]
         return float(finished.mean()) if len(finished) else None
 
+    @cached_property
+    def episode_figures(self) -> dict[str, Array]:
+        """`[episode]` for each figure: its sum over the steps, and mean over the agents."""
+        return {name: team_totals(rows, self.lengths) for name, rows in self.figures.items()}
+
+    def figure_summary(self) -> dict[str, Any]:
+        """The `win_rate` and the mean `figures` of finished episodes, as far as there are any."""
+        finished = self.endings != Ending.CUT
+        return summary({name: values[finished] for name, values in self.episode_figures.items()})
+
     def arrays(self) -> dict[str, Array]:
         named = {name: getattr(self, name) for name in (*ROW_FIELDS, *EPISODE_FIELDS)}
         return {name: array for name, array in named.items() if array is not None}
@@ -155,7 +167,7 @@ class EpisodeArrays:
 
     @cached_property
     def fingerprint(self) -> str:
-        """A SHA-256 of the arrays, the same whichever format they came from."""
+        """A SHA-256 of the `arrays`, the same whichever format they came from."""
         digest = hashlib.sha256(b"" if self.has_rewards else b"no rewards")
         for name, array in self.arrays().items():
             digest.update(f"{name}{array.shape}{array.dtype}".encode())
@@ -168,7 +180,11 @@ class EpisodeArrays:
         sentinels = None if self.sentinels is None else sorted(map(float, self.sentinels))
         names = json.dumps([self.origin.get(key) or None for key in NAMING_KEYS], sort_keys=True)
         meaning = f"{self.fingerprint}{self.team.model_dump_json()}{sentinels}{names}"
-        return hashlib.sha256(meaning.encode()).hexdigest()
+        digest = hashlib.sha256(meaning.encode())
+        for name in sorted(self.figures):
+            digest.update(json.dumps(name).encode())
+            digest.update(np.ascontiguousarray(self.figures[name]).data)
+        return digest.hexdigest()
 
     def locate(self, row: int) -> str:
         episode = int(np.searchsorted(self.final_rows, row))
@@ -194,6 +210,7 @@ class EpisodeArrays:
             sites=None if self.sites is None else self.sites[episodes],
             times=None if self.times is None else self.times[episodes],
             fills={name: counts[episodes] for name, counts in self.fills.items()},
+            figures={name: values[rows] for name, values in self.figures.items()},
         )
 
     def changed(self, **fields: Any) -> Self:

@@ -62,6 +62,9 @@ def check_layout(data: EpisodeArrays) -> None:
     for name, array in data.arrays().items():
         if array.shape != (shape := expected.get(name, rows)):
             raise InputError(f"'{name}' has shape {array.shape}, but should have {shape}.")
+    for name, array in data.figures.items():
+        if array.shape != rows:
+            raise InputError(f"The figure {name!r} has shape {array.shape}, and not {rows}.")
     if data.endings.max() > max(Ending):
         raise InputError("'endings' holds an unknown kind of ending.")
     _check_annotations(data)
@@ -94,6 +97,10 @@ def check_values(data: EpisodeArrays) -> None:
             if array.dtype.kind == "f" and not max(-values.min(), values.max()) < LARGEST_VALUE:
                 bad = ~(np.abs(values) < LARGEST_VALUE)
                 raise InputError(f"'{name}' holds {_first(data, name, rows, bad)}.")
+        for name, array in data.figures.items():
+            if (bad := ~(np.abs(array[rows]) < LARGEST_VALUE)).any():
+                place = data.locate(rows.start + int(bad.any(1).argmax()))
+                raise InputError(f"The figure {name!r} holds {array[rows][bad][0]:g} at {place}.")
         actions = data.actions[rows]
         outside = (actions < low - slack) | (actions > high + slack)
         if discrete:

@@ -113,7 +113,8 @@ def _within_horizon(data: Dataset) -> Dataset:
         data.lengths.clip(max=horizon),
         np.where(longer, Ending.TIMEOUT, data.endings),
     )
-    return build_dataset(data.team, lengths=lengths, endings=endings, **rows)
+    figures = {name: values[kept] for name, values in data.figures.items()}
+    return build_dataset(data.team, lengths=lengths, endings=endings, figures=figures, **rows)
 
 
 def _estimates(policies: list[Policy], log: JointLog, config: EstimateConfig) -> list[Row]:

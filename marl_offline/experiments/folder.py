@@ -40,6 +40,7 @@ class PlannedCell(Label):
 class PlannedDataset(BaseModel):
     mean_return: float | None
     reference: Reference | None
+    metrics: dict[str, float] = {}  # the data's own win rate and mean figures
 
 
 class Plan(BaseModel):
@@ -56,6 +57,7 @@ class Record(BaseModel):
     error: str = ""
     result: dict[str, Any] = {}
     curve: dict[int, float] = {}  # the mean return at each evaluated step
+    metrics: dict[int, dict[str, float]] = {}  # and there the win rate and the figures
     values: dict[int, tuple[float, float]] = {}  # the critic's estimate and the discounted return
     estimate: dict[str, Any] | None = None  # from the logs, if there was no environment
 

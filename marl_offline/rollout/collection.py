@@ -11,7 +11,7 @@ from marl_offline.keywords import CollectKeywords, EnvSource
 from marl_offline.rollout.behaviours import find_behaviour
 from marl_offline.rollout.environments.opening import open_environment
 from marl_offline.rollout.environments.options import EnvOptions
-from marl_offline.rollout.episodes import play, report_cap, with_progress
+from marl_offline.rollout.episodes import play, report_cap, report_missing_figures, with_progress
 from marl_offline.rollout.journal import Journal, Log
 from marl_offline.settings import Count, Fraction, Seed
 
@@ -61,7 +61,9 @@ def collect(
             acting, record = find_behaviour(behaviour, environment)
             players = [acting]
         origin = environment.origin | record | {"env_copies": environment.max_copies}
-        origin |= config.model_dump(include={"seed", "store_state", "max_episode_steps"})
+        origin |= config.model_dump(
+            include={"seed", "store_state", "max_episode_steps", "env_figures"}
+        )
         if len(players) > 1:  # they share the episodes, so their number cannot change on the way
             origin["episodes"] = config.episodes
         log = Log(team, origin)
@@ -75,4 +77,5 @@ def collect(
                 log.add(wave.rows())
         data = log.finish()
     report_cap(data.endings, environment)
+    report_missing_figures(data.figures, environment)
     return data

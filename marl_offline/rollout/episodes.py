@@ -1,13 +1,14 @@
 """Plays episodes in waves. Every started episode is finished, so short ones are not favoured."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from marl_offline.console import progress_bar
 from marl_offline.data.dataset import Ending
+from marl_offline.data.figures import PREFIX, as_rows, figure_name
 from marl_offline.data.spaces import Array
 from marl_offline.errors import DataWarning, InputError
 from marl_offline.rollout.behaviours import BehaviourFactory
@@ -16,6 +17,7 @@ from marl_offline.rollout.environments.interface import (
     Environment,
     Frame,
     require_one_size,
+    stacked,
 )
 
 Rows = dict[str, Array]  # a dataset's arrays, before they are cleaned and checked
@@ -29,7 +31,7 @@ class Wave:
     lengths: Array
     endings: Array
     returns: Array  # [episode, agent]
-    won: Array
+    figures: dict[str, Array] = field(default_factory=dict)  # [row, agent], or [row, 1]
     frames: list[Frame] = field(default_factory=list)  # kept only when recording
     actions: list[Array] = field(default_factory=list)
 
@@ -48,6 +50,9 @@ class Wave:
         places = times * len(self.lengths) + copies
         kept = {name: parts for name, parts in columns.items() if parts[0] is not None}
         rows = {name: np.concatenate(parts).take(places, 0) for name, parts in kept.items()}
+        shape = rows["rewards"].shape
+        for name, values in self.figures.items():
+            rows[PREFIX + name] = np.broadcast_to(values, shape).astype(np.float32)
         return rows | {"lengths": self.lengths, "endings": self.endings}
 
 
@@ -65,11 +70,13 @@ def play(
         frame = environment.reset(seeds[first : first + environment.max_copies], with_state)
         rng = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(1, first)))
         count = len(frame.ended)
-        endings, won = np.full(count, Ending.CUT), np.full(count, np.nan)
-        wave = Wave(np.zeros(count, int), endings, np.zeros(frame.rewards.shape), won)
+        wave = Wave(np.zeros(count, int), np.full(count, Ending.CUT), np.zeros(frame.rewards.shape))
+        reports = []
         wave.frames += [frame] * record
         for step in steps(environment, behaviour(), frame, rng):
             _count(wave, step, record)
+            reports.append(step[-1].figures)
+        wave.figures = dict(_figures(reports, wave.lengths, environment))
         if not np.isfinite(wave.returns).all():
             episode, agent = np.argwhere(~np.isfinite(wave.returns))[0]
             raise InputError(
@@ -107,7 +114,28 @@ def _count(wave: Wave, step: Step, record: bool) -> None:
     if (ended := running & frame.ended).any():
         terminal = frame.terminals[ended].all(1)
         wave.endings[ended] = np.where(terminal, Ending.TERMINAL, Ending.TIMEOUT)
-        wave.won[ended] = frame.won[ended]
+
+
+def _figures(
+    reports: list[dict[str, Array]], lengths: Array, environment: Environment
+) -> Iterator[tuple[str, Array]]:
+    """The rows of each figure, from what every step of a wave reported."""
+    played = np.arange(len(reports)) < lengths[:, None]
+    for name, by_time in stacked(reports).items():
+        values = by_time.swapaxes(0, 1)[played]
+        if np.isinf(values).any():
+            message = f"The environment's figure '{name}' was infinite, so those steps are skipped."
+            warnings.warn(message, DataWarning, stacklevel=2)
+            values[np.isinf(values)] = np.nan
+        if not np.isnan(values).all():
+            yield name, as_rows(values, lengths, environment.rule(name))
+
+
+def report_missing_figures(found: Collection[str], environment: Environment) -> None:
+    for key in environment.asked_figures:
+        if figure_name(key) not in found:
+            message = f"env_figures names '{key}', which the environment never reported."
+            warnings.warn(message, DataWarning, stacklevel=3)
 
 
 def with_progress(waves: Iterator[Wave], title: str, episodes: range) -> Iterator[Wave]:

@@ -10,6 +10,8 @@ from typing import Any, Unpack
 
 import numpy as np
 
+from marl_offline.data.dataset import Ending
+from marl_offline.data.figures import summary, team_totals
 from marl_offline.data.spaces import Array
 from marl_offline.errors import DataWarning, InputError
 from marl_offline.keywords import EnvSource, EvaluateKeywords
@@ -17,7 +19,14 @@ from marl_offline.policy import Policy, PolicyOptions, PolicySource, load_policy
 from marl_offline.rollout.behaviours import policy_behaviour
 from marl_offline.rollout.environments.opening import Environment, built_in_names, open_environment
 from marl_offline.rollout.environments.options import RECORDED, EnvOptions
-from marl_offline.rollout.episodes import Wave, play, report_cap, start_seeds, with_progress
+from marl_offline.rollout.episodes import (
+    Wave,
+    play,
+    report_cap,
+    report_missing_figures,
+    start_seeds,
+    with_progress,
+)
 from marl_offline.rollout.gif import save_gif
 from marl_offline.settings import Count, Seed, merge
 
@@ -29,6 +38,8 @@ class EvaluateConfig(EnvOptions, PolicyOptions):
     """Episodes to play."""
     seed: Seed = 0
     """Fixes the episodes' starts and the policy's random choices."""
+    per_episode: bool = False
+    """Also give each episode's return, length, ending and figures."""
     gif: Path | None = None
     """Save an animation of one episode at this path."""
 
@@ -53,7 +64,14 @@ def evaluate(
             behaviour = policy_behaviour(policy, environment)
             save_gif(environment, behaviour, [config.seed, STREAM], config.gif)
     with open_environment(env, config.env_args, config) as environment:
-        return score(policy, environment, config.episodes, config.seed, show=True)
+        return score(
+            policy,
+            environment,
+            config.episodes,
+            config.seed,
+            show=True,
+            per_episode=config.per_episode,
+        )
 
 
 def reusable_options(policy: Policy, env: Any, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -99,15 +117,16 @@ def score(
     show: bool = False,
     watch: Callable[[Wave], None] | None = None,
     with_state: bool = False,
+    per_episode: bool = False,
 ) -> dict[str, Any]:
     """The scores of a policy. `watch` is shown every wave, with its frames."""
     behaviour = policy_behaviour(policy, environment)
     played = play(environment, behaviour, range(episodes), [seed, STREAM], bool(watch), with_state)
     played = _watched(played, watch) if watch else played
     waves = list(with_progress(played, "evaluate", range(episodes)) if show else played)
-    by_agent, lengths, endings, won = (
+    by_agent, lengths, endings = (
         np.concatenate([getattr(wave, name) for wave in waves])
-        for name in ("returns", "lengths", "endings", "won")
+        for name in ("returns", "lengths", "endings")
     )
     returns = by_agent.mean(1)
     result: dict[str, Any] = {
@@ -119,13 +138,36 @@ def score(
         "capped": report_cap(endings, environment),
         "agent_returns": dict(zip(environment.team.names, by_agent.mean(0).tolist(), strict=True)),
     }
-    if not np.isnan(won).all():
-        result["win_rate"] = float((won == 1).mean())
+    figures = _episode_figures(waves)
+    report_missing_figures(figures, environment)
+    result |= summary(figures)
     if references := environment.references:
         gain = result["mean_return"] - references["random"]
         result["normalised_score"] = 100 * gain / (references["expert"] - references["random"])
         result["reference_returns"] = references
+    if per_episode:
+        result["per_episode"] = [
+            {
+                "return": float(returns[index]),
+                "length": int(lengths[index]),
+                "ending": Ending(endings[index]).name.lower(),
+                "agent_returns": dict(zip(environment.team.names, own, strict=True)),
+                "figures": {name: float(values[index]) for name, values in figures.items()},
+            }
+            for index, own in enumerate(by_agent.tolist())
+        ]
     return result
+
+
+def _episode_figures(waves: list[Wave]) -> dict[str, Array]:
+    """`[episode]` for each figure, with 0 for episodes that never reported it."""
+
+    def totals(wave: Wave, name: str) -> Array:
+        rows = wave.figures.get(name)
+        return np.zeros(len(wave.lengths)) if rows is None else team_totals(rows, wave.lengths)
+
+    names = sorted({name for wave in waves for name in wave.figures})
+    return {name: np.concatenate([totals(wave, name) for wave in waves]) for name in names}
 
 
 def _watched(waves: Iterator[Wave], watch: Callable[[Wave], None]) -> Iterator[Wave]:

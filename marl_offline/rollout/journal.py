@@ -26,7 +26,7 @@ from marl_offline.files import free_path
 from marl_offline.locks import locked
 from marl_offline.resuming import changes
 from marl_offline.rollout.episodes import Rows
-from marl_offline.rollout.stores import EpisodeStore, dataset_of
+from marl_offline.rollout.stores import EpisodeStore, dataset_of, rows_in
 
 SAVE_SECONDS = 1.0  # the most work that finished episodes wait for before they are saved
 UNFINISHED = "This collection was interrupted. Repeat its command to finish it."
@@ -45,7 +45,7 @@ class DatasetParts:
         dataset_of(self.team, [rows], origin=self.origin, keep_float64=True).save(self.path(index))
 
     def read(self, index: int) -> Rows:
-        return load_dataset(self.path(index)).arrays()
+        return rows_in(load_dataset(self.path(index)))
 
 
 class Log(EpisodeStore):

@@ -7,17 +7,27 @@ import numpy as np
 
 from marl_offline.data.building.rows import build_dataset
 from marl_offline.data.dataset import Dataset
+from marl_offline.data.figures import PREFIX
 from marl_offline.data.team import Team
 from marl_offline.rollout.episodes import Rows
 
 
 def joined(parts: list[Rows]) -> Rows:
-    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    """A figure is 0 in parts whose episodes never reported it."""
+    figures = dict.fromkeys(name for part in parts for name in part if name.startswith(PREFIX))
+    whole = [dict.fromkeys(figures, np.zeros(p["rewards"].shape, np.float32)) | p for p in parts]
+    return {name: np.concatenate([part[name] for part in whole]) for name in whole[0]}
+
+
+def rows_in(data: Dataset) -> Rows:
+    return data.arrays() | {PREFIX + name: values for name, values in data.figures.items()}
 
 
 def dataset_of(team: Team, parts: list[Rows], **about: Any) -> Dataset:
     arrays: dict[str, Any] = joined(parts)
-    return build_dataset(team, **arrays, **about)
+    names = sorted(name for name in arrays if name.startswith(PREFIX))
+    figures = {name.removeprefix(PREFIX): arrays.pop(name) for name in names}
+    return build_dataset(team, **arrays, figures=figures, **about)
 
 
 class PartFiles(Protocol):

@@ -1,6 +1,6 @@
 """The one way from a reader's arrays to a `Dataset`."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -25,6 +25,7 @@ def build_dataset(
     terminals: Array | None = None,
     legal: Array | None = None,
     state: Array | None = None,
+    figures: Mapping[str, Array] | None = None,
     origin: dict[str, Any] | None = None,
     notes: tuple[str, ...] = (),
     clip_actions: bool = False,
@@ -34,9 +35,9 @@ def build_dataset(
     """Make a checked dataset from arrays in its row layout, which it takes over and may change.
 
     Whatever fills absent agents, padded columns and the action and reward of final rows becomes
-    zero. Rewards may be `[row, 1]` for the team, or None. A lost final observation has `present`
-    False. Real observations and states become float32 where that loses no variation, whatever the
-    team declares, unless `keep_float64`. `annotations` are those of `Dataset.annotations`.
+    zero. Rewards and figures may be `[row, 1]` for the team, or None. A lost final observation has
+    `present` False. Real observations and states become float32 where that loses no variation,
+    whatever the team declares, unless `keep_float64`. `annotations` are `Dataset.annotations`.
     """
     lengths = np.asarray(lengths, np.int64)
     if not len(lengths) or lengths.min() < 1:
@@ -57,6 +58,7 @@ def build_dataset(
             origin=origin or {},
             notes=notes,
             has_rewards=rewards is not None,
+            figures={k: _filled(v, per_agent, 0, np.float32) for k, v in (figures or {}).items()},
             **annotations,
         )
     check_layout(data)
@@ -108,7 +110,7 @@ def _clear_filler(data: Dataset) -> None:
     absent = ~data.present
     data.observations[absent] = 0
     data.actions[absent] = 0
-    for array in (data.actions, data.rewards, data.terminals):
+    for array in (data.actions, data.rewards, data.terminals, *data.figures.values()):
         array[data.final_rows] = 0
     data.rewards[absent & ~np.isfinite(data.rewards)] = 0
     for index, agent in enumerate(data.team.agents):

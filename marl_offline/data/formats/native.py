@@ -32,6 +32,7 @@ class _Header(BaseModel):
     arrays: list[str]
     sentinels: tuple[float, ...] | None = None
     filled: list[str] = []
+    figures: list[str] = []
     origin: dict[str, Any]
     notes: tuple[str, ...]
 
@@ -55,10 +56,12 @@ def read(path: Path, time_limit: int | None) -> Dataset:
             raise InputError(f"'{name}' is {array.dtype}, but should be {DTYPES[name][0]}.")
     team, seal = about.team, seal_of(header, arrays)
     fills = dict(zip(about.filled, arrays.pop("fills", ()), strict=True))
+    figures = dict(zip(about.figures, arrays.pop("figures", ()), strict=True))
     data = Dataset(
         team,
         **arrays,
         fills=fills,
+        figures=figures,
         sentinels=about.sentinels,
         origin=about.origin,
         notes=about.notes,

@@ -27,8 +27,9 @@ DTYPES = {
     "sites": ("int32",),
     "times": ("float64",),
     "fills": ("int64",),
+    "figures": ("float32",),
 }
-ANNOTATIONS = ("sites", "times", "fills")  # the arrays that `Dataset.fingerprint` leaves out
+ANNOTATIONS = ("sites", "times", "fills", "figures")  # which `Dataset.fingerprint` leaves out
 
 
 def seal_of(header: dict[str, Any], arrays: dict[str, Array]) -> str:
@@ -36,14 +37,15 @@ def seal_of(header: dict[str, Any], arrays: dict[str, Array]) -> str:
     content = {key: value for key, value in header.items() if key != SEAL}
     digest = hashlib.sha256(json.dumps(content).encode())
     for name in filter(arrays.__contains__, ANNOTATIONS):
-        digest.update(arrays[name].tobytes())
+        digest.update(np.ascontiguousarray(arrays[name]).data)
     return digest.hexdigest()
 
 
 def write(data: EpisodeArrays, path: PathLike) -> None:
     data.verify()
     fills = np.array([*data.fills.values()], np.int64) if data.fills else None
-    annotations = {"sites": data.sites, "times": data.times, "fills": fills}
+    figures = np.stack([*data.figures.values()]) if data.figures else None
+    annotations = {"sites": data.sites, "times": data.times, "fills": fills, "figures": figures}
     arrays = data.arrays() | {
         name: np.asarray(own, DTYPES[name][0])
         for name, own in annotations.items()
@@ -57,6 +59,7 @@ def write(data: EpisodeArrays, path: PathLike) -> None:
         "arrays": list(arrays),
         "sentinels": data.sentinels,
         "filled": list(data.fills),
+        "figures": list(data.figures),
         "origin": data.origin | {"sha256": data.fingerprint},
         "notes": data.notes,
     }

@@ -56,7 +56,8 @@ class Alignment:
         else:
             own["legal"] = refit_masks(own["legal"], data.team, team)
         state = self._state(data.state, seen)
-        return data.changed(team=team, state=state, **{"legal": None} | own)
+        figures = {name: values.take(places, 1) for name, values in data.figures.items()}
+        return data.changed(team=team, state=state, figures=figures, **{"legal": None} | own)
 
     def _state(self, given: Array | None, observations: Array) -> Array | None:
         if not self.state_width:

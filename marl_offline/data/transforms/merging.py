@@ -11,6 +11,7 @@ from marl_offline.data.dataset import Dataset
 from marl_offline.data.io.limits import allocate
 from marl_offline.data.spaces import ActionSpace, Array, Box, Space
 from marl_offline.data.team import Agent, Team
+from marl_offline.data.text import listed
 from marl_offline.errors import InputError
 
 
@@ -51,6 +52,9 @@ def merge_datasets(parts: Sequence[Dataset]) -> Dataset:
             notes.append("The merged datasets do not all have rewards, so they were left out.")
     joined = ["lengths", "endings", *["state"] * (len(widths) == 1 and None not in widths)]
     arrays |= {name: np.concatenate([getattr(part, name) for part in parts]) for name in joined}
+    figures, lost = _joint_figures(parts, orders)
+    if lost:
+        notes.append(f"Figures that some merged datasets lack were left out: {listed(lost)}.")
     origin = {
         key: value
         for key, value in parts[0].origin.items()
@@ -65,6 +69,7 @@ def merge_datasets(parts: Sequence[Dataset]) -> Dataset:
     return build_dataset(
         team,
         **arrays,
+        figures=figures,
         origin=origin,
         notes=tuple(notes),
         keep_float64=True,
@@ -76,6 +81,19 @@ def merge_datasets(parts: Sequence[Dataset]) -> Dataset:
             for name in dict.fromkeys(name for part in parts for name in part.fills)
         },
     )
+
+
+def _joint_figures(
+    parts: Sequence[Dataset], orders: list[list[int]]
+) -> tuple[dict[str, Array], list[str]]:
+    """The figures that all parts have, and the names of the others."""
+    names = dict.fromkeys(name for part in parts for name in part.figures)
+    shared = {
+        name: np.concatenate([p.figures[name][:, o] for p, o in zip(parts, orders, strict=True)])
+        for name in names
+        if all(name in part.figures for part in parts)
+    }
+    return shared, [name for name in names if name not in shared]
 
 
 def _joint_sites(parts: Sequence[Dataset]) -> tuple[Array | None, list[str]]:

@@ -50,6 +50,7 @@ def _part(data: Dataset, places: list[int]) -> Dataset:
         terminals=terminals,
         legal=None if data.legal is None else refit_masks(data.legal[own], data.team, team),
         state=None if data.state is None else data.state[rows],
+        figures={k: np.add.reduceat(v[:, places], starts) for k, v in data.figures.items()},
         origin=data.changed().origin,
         notes=data.notes,
         **data.annotations(),

@@ -60,9 +60,13 @@ def _padded(data: Dataset, largest: Dataset) -> Dataset:
             arrays[name][:, :own] = given
     arrays["observations"] = allocate((data.rows, size, width), data.observations.dtype)
     arrays["observations"][:, :own, columns] = data.observations
-    # The empty places change neither the team's reward nor its ending.
+    # The empty places change neither the team's reward, nor its figures, nor its ending.
     arrays["rewards"][:, own:] = data.rewards.mean(1, keepdims=True)
     arrays["terminals"][:, own:] = data.terminals.all(1, keepdims=True)
+    arrays["figures"] = {
+        name: np.hstack([values, values.mean(1, keepdims=True).repeat(size - own, 1)])
+        for name, values in data.figures.items()
+    }
     first = data.team.agents[0]
     space = (
         largest.team.agents[0].observation if width > first.observation.width else first.observation

@@ -15,6 +15,7 @@ import torch
 from marl_offline.data.batching.sampling import Sampler
 from marl_offline.data.batching.scaling import Scaling
 from marl_offline.data.dataset import Dataset
+from marl_offline.data.figures import metrics_in
 from marl_offline.data.io.loading import LoadOptions
 from marl_offline.data.transforms.hashes import episode_hashes
 from marl_offline.data.transforms.team_sizes import entities_of
@@ -68,6 +69,7 @@ class _Task:
     identity: dict[str, Any]
     episodes: str | None = None
     first_release: dict[Path, dict[str, Any]] = field(default_factory=dict)  # by cell folder
+    metrics: dict[str, float] = field(default_factory=dict)
 
 
 class Planner:
@@ -83,6 +85,7 @@ class Planner:
         """Data that has yet to be collected is stood in for by a sample."""
         tasks: dict[str, _Task] = {}
         returns: dict[str, float | None] = {}
+        metrics: dict[str, dict[str, float]] = {}
         planned, built = [], set()
         keys = list(map(_task_key, self.cells, self.configs))
         users = defaultdict(list)
@@ -94,6 +97,7 @@ class Planner:
                 with about(f"Dataset '{cell.dataset}'"):
                     tasks[key] = _task(source, config.run, cell.settings["env"], users[key])
                 returns.setdefault(cell.dataset, tasks[key].mean_return)
+                metrics.setdefault(cell.dataset, tasks[key].metrics)
             with about(f"Cell '{cell.title}'"):
                 method = (key, config.algorithm, config.learning.model_dump_json())
                 if method not in built:
@@ -103,7 +107,9 @@ class Planner:
             label = cell.model_dump(exclude={"settings"})
             planned.append(PlannedCell(**label, identity=identity, episodes=tasks[key].episodes))
         datasets = {
-            name: PlannedDataset(mean_return=returns[name], reference=source.spec.reference)
+            name: PlannedDataset(
+                mean_return=returns[name], metrics=metrics[name], reference=source.spec.reference
+            )
             for name, source in self.sources.items()
         }
         return Plan(title=self.title, datasets=datasets, cells=planned)
@@ -225,4 +231,5 @@ def _task(
             own.path: first_release_entries(config, data, own) for own, config in cells
         }
         episodes = hashlib.sha256(np.sort(episode_hashes(data)).tobytes()).hexdigest()
-        return _Task(data.take(np.arange(1)), data.mean_return, identity, episodes, first_release)
+        one, metrics = data.take(np.arange(1)), metrics_in(data.figure_summary())
+        return _Task(one, data.mean_return, identity, episodes, first_release, metrics)

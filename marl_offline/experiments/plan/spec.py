@@ -20,7 +20,7 @@ from marl_offline.settings import Count, Seed, Settings, Share, merge, read_conf
 
 Values = Annotated[list[Any], Field(min_length=1)]
 Axis = Annotated[dict[str, Values], Field(min_length=1)]  # settings that change together
-PLAY = ("team", "others", "max_episode_steps")  # train settings that also shape collected data
+PLAY = ("team", "others", "max_episode_steps", "env_figures")  # these also shape collected data
 
 
 @contextmanager

@@ -68,9 +68,9 @@ def drawings(results: Results, aggregates: list[TableRow]) -> Iterator[Drawing]:
     if aggregates:
         yield _aggregates(results, aggregates)
         yield _profiles(results)
-    if any(len(outcome.record.curve) > 1 for outcome in results.outcomes):
+    if any(len(outcome.curve) > 1 for outcome in results.outcomes):
         yield _curves(results)
-    if any(outcome.record.values for outcome in results.outcomes):
+    if results.metric.is_return and any(outcome.record.values for outcome in results.outcomes):
         yield _values(results)
     if any(outcome.evaluation for outcome in results.outcomes):
         for key, series in axis_series(results).items():
@@ -113,7 +113,9 @@ def _panels(
     panels, lines = {}, {}
     for place, name in enumerate(names, 1):
         axes = panels[name] = figure.add_subplot(rows, columns, place)
-        axes.set(title=_label(name), xlabel=_label(across), ylabel=unit or results.unit(name))
+        axes.set(
+            title=_label(name), xlabel=_label(across), ylabel=unit or _label(results.unit(name))
+        )
         if not unit and (own := results.datasets[name].mean_return) is not None:
             level = float(results.normalised(name, own))
             lines[DATA_ROW] = axes.axhline(level, color="0.35", linestyle=":")
@@ -122,7 +124,7 @@ def _panels(
 
 def _aggregates(results: Results, rows: list[TableRow]) -> Drawing:
     omitted = _omitted(len(rows), MAX_SERIES, "methods")
-    rows, unit = rows[:MAX_SERIES], results.unit(results.pooled[0])
+    rows, unit = rows[:MAX_SERIES], _label(results.unit(results.pooled[0]))
     titles = {"iqm": f"interquartile mean of the {unit}"}
     if any(row["improvement"] is not None for row in rows):
         titles["improvement"] = f"P(beats {_label(rows[0]['baseline'])})"
@@ -156,10 +158,11 @@ def _profiles(results: Results) -> Drawing:
     thresholds = np.linspace(values.min() - margin, values.max() + margin, 300)
     figure = Figure((5.5, 3.4), layout="constrained")
     axes, lines = figure.add_subplot(), {}
-    axes.set(xlabel=f"{results.unit(results.pooled[0])} τ", ylabel="share of runs above τ")
+    unit, sign = _label(results.unit(results.pooled[0])), results.metric.sign
+    axes.set(xlabel=f"{unit} τ", ylabel=f"share of runs {'above' if sign > 0 else 'below'} τ")
     for method in list(scores)[:MAX_SERIES]:
         look = _look(list(results.methods).index(method))
-        shares = statistics.profile(scores[method], thresholds)
+        shares = statistics.profile([sign * own for own in scores[method]], sign * thresholds)
         (lines[method],) = axes.plot(thresholds, shares.value, **look)
         if shares.interval:
             axes.fill_between(thresholds, *shares.interval, color=look["color"], alpha=0.12, lw=0)
@@ -191,7 +194,7 @@ def _curves(results: Results) -> Drawing:
     figure, panels, lines = _panels(results, "updates")
     for dataset, axes in panels.items():
         for index, method in enumerate(list(results.methods)[:MAX_SERIES]):
-            curves = [one.record.curve for one in results.group(method, dataset) if one.evaluation]
+            curves = [one.curve for one in results.group(method, dataset) if one.curve]
             if not curves:
                 continue
             steps, returns = _common(curves)

@@ -43,7 +43,16 @@ def markdown_tables(tables: list[Table], notes: list[str]) -> str:
     for table in tables:
         header, *body = (f"| {' | '.join(map(_markdown, row))} |" for row in table.rows)
         rule = "|---|" + "--:|" * (len(table.rows[0]) - 1)
-        lines += [f"## {table.title}", "", header, rule, *body, "", _markdown(table.caption), ""]
+        lines += [
+            f"## {_markdown(table.title)}",
+            "",
+            header,
+            rule,
+            *body,
+            "",
+            _markdown(table.caption),
+            "",
+        ]
     return "\n".join(lines)
 
 
@@ -68,7 +77,7 @@ def as_csv(rows: list[TableRow]) -> str:
 
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    writer.writerows([list(rows[0]), *(map(inert, row.values()) for row in rows)])
+    writer.writerows([map(inert, rows[0]), *(map(inert, row.values()) for row in rows)])
     return text.getvalue()
 
 

@@ -1,8 +1,9 @@
-"""Methods in the order of their estimated returns, for cells that had no environment."""
+"""Methods in order: by a figure, or by estimated returns where cells had no environment."""
 
 import numpy as np
 
 from marl_offline.experiments.report import statistics
+from marl_offline.experiments.report.metrics import Metric
 from marl_offline.experiments.report.results import Results
 from marl_offline.experiments.report.tables import Table, TableRow, plus_minus
 
@@ -10,11 +11,37 @@ from marl_offline.experiments.report.tables import Table, TableRow, plus_minus
 def ranking_rows(results: Results) -> list[TableRow]:
     """Dataset by dataset, the best method first."""
     rows = []
+    metric = results.metric
+    make, key = (_row, "estimate") if metric.is_return else (_measured_row, "mean_value")
     for dataset in results.datasets:
-        own = [_row(results, method, dataset) for method in results.methods]
-        ranked = sorted(filter(None, own), key=lambda row: -row["estimate"])
-        rows += [{"dataset": dataset, "rank": rank} | row for rank, row in enumerate(ranked, 1)]
-    return rows
+        own = [make(results, method, dataset) for method in results.methods]
+        ranked = sorted(filter(None, own), key=lambda row: -metric.sign * row[key])
+        values = [row[key] for row in ranked]  # ties share a rank
+        rows += [{"dataset": dataset, "rank": values.index(row[key]) + 1} | row for row in ranked]
+    return list(map(metric.in_columns, rows))
+
+
+def _measured_row(results: Results, method: str, dataset: str) -> TableRow | None:
+    if not len(values := results.returns(method, dataset)):
+        return None
+    return {
+        "method": method,
+        "n": len(values),
+        "mean_value": float(values.mean()),
+        "sd_value": statistics.spread(values),
+    }
+
+
+def _measured_table(ranking: list[TableRow], metric: Metric, digits: int) -> Table:
+    rows = [["Method", "Dataset", "Rank", metric.label, "n"]]
+    for row in ranking:
+        value = plus_minus(row["mean_value"], row["sd_value"], digits)
+        rows.append([row["method"], row["dataset"], str(row["rank"]), value, str(row["n"])])
+    caption = (
+        f"Methods by the final policy's {metric.label}, the {metric.better} first: mean ± standard "
+        "deviation over n training seeds."
+    )
+    return Table("ranking", "Ranking", caption, rows)
 
 
 def _row(results: Results, method: str, dataset: str) -> TableRow | None:
@@ -34,7 +61,9 @@ def _row(results: Results, method: str, dataset: str) -> TableRow | None:
     }
 
 
-def ranking_table(ranking: list[TableRow], digits: int) -> Table:
+def ranking_table(ranking: list[TableRow], metric: Metric, digits: int) -> Table:
+    if not metric.is_return:
+        return _measured_table(ranking, metric, digits)
     titles = ["Method", "Dataset", "Rank", "Estimated return", "n", "Not covered"]
     rows = [[*titles, "Logged return", "Estimator"]]
     for row in ranking:

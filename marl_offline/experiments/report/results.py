@@ -16,6 +16,7 @@ from marl_offline.experiments.folder import (
     Record,
     SweepFolder,
 )
+from marl_offline.experiments.report.metrics import SHARES, Better, Metric, choose_metric
 
 LOG_TAIL_BYTES = 4000
 
@@ -25,15 +26,26 @@ class Outcome:
     cell: PlannedCell
     record: Record
     folder: CellFolder
+    metric: Metric
 
     @property
     def evaluation(self) -> dict[str, float]:
-        return self.record.result.get("evaluation") or {}
+        """The final one, if it holds the report's metric."""
+        return {} if self.value is None else self.record.result["evaluation"]
+
+    @property
+    def value(self) -> float | None:
+        return self.metric.of_evaluation(self.record.result.get("evaluation") or {})
+
+    @property
+    def curve(self) -> dict[int, float]:
+        return self.metric.curve(self.record)
 
     @property
     def estimate(self) -> dict[str, Any]:
         """From the logs, for a cell that has no environment and is still asked for one."""
-        return self.record.estimate or {} if "estimate" in self.cell.identity else {}
+        wanted = "estimate" in self.cell.identity and self.metric.is_return
+        return self.record.estimate or {} if wanted else {}
 
     def log_tail(self) -> str:
         if not self.folder.log.is_file():
@@ -44,16 +56,36 @@ class Outcome:
 
 
 class Results:
-    def __init__(self, folder: SweepFolder, plan: Plan | None = None) -> None:
+    """Under another metric, its values stand wherever returns are spoken of."""
+
+    def __init__(
+        self,
+        folder: SweepFolder,
+        plan: Plan | None = None,
+        metric: str = "return",
+        better: Better | None = None,
+    ) -> None:
         plan = plan or folder.read_plan()
-        self.title, self.datasets = plan.title, plan.datasets
+        records = {cell.name: folder.cell(cell.name).current(cell.identity) for cell in plan.cells}
+        scored = [
+            (c.dataset, e) for c in plan.cells if (e := records[c.name].result.get("evaluation"))
+        ]
+        self.metric = choose_metric(metric, better, (evaluation for _, evaluation in scored))
+        having = {name for name, own in scored if self.metric.of_evaluation(own) is not None}
+        lacking = {name for name, _ in scored} - having
+        self.without_metric = [name for name in plan.datasets if name in lacking]
+        self.title = plan.title
+        self.datasets = {
+            k: self.metric.view(v) for k, v in plan.datasets.items() if k not in lacking
+        }
+        cells = [cell for cell in plan.cells if cell.dataset in self.datasets]
         self.outcomes: list[Outcome] = []
         self.groups: dict[tuple[str, str], list[Outcome]] = defaultdict(list)
-        for cell in plan.cells:
+        for cell in cells:
             own = folder.cell(cell.name)
-            self.outcomes.append(Outcome(cell, own.current(cell.identity), own))
+            self.outcomes.append(Outcome(cell, records[cell.name], own, self.metric))
             self.groups[cell.method, cell.dataset].append(self.outcomes[-1])
-        self.methods = {cell.method: cell for cell in plan.cells}  # with one of its cells
+        self.methods = {cell.method: cell for cell in cells}  # with one of its cells
 
     def group(self, method: str, dataset: str) -> list[Outcome]:
         return self.groups.get((method, dataset), [])
@@ -61,7 +93,7 @@ class Results:
     def returns(self, method: str, dataset: str) -> Array:
         """The final policy's mean return, for each seed that has one."""
         group = self.group(method, dataset)
-        return np.array([one.evaluation["mean_return"] for one in group if one.evaluation])
+        return np.array([one.value for one in group if one.evaluation])
 
     def normalised(self, dataset: str, returns: Array | float) -> Array:
         """Scores where the dataset has reference returns, and else the returns as they are."""
@@ -74,7 +106,7 @@ class Results:
         return self.normalised(dataset, self.returns(method, dataset))
 
     def unit(self, dataset: str) -> str:
-        return "normalised score" if self.datasets[dataset].reference else "return"
+        return "normalised score" if self.datasets[dataset].reference else self.metric.label
 
     @cached_property
     def common_seeds(self) -> int | None:
@@ -89,7 +121,8 @@ class Results:
     @property
     def scaled(self) -> list[str]:
         """The datasets that share a scale, so that their scores can be aggregated."""
-        return self.referenced if len(self.datasets) > 1 else list(self.datasets)
+        alike = len(self.datasets) == 1 or self.metric.key in SHARES
+        return list(self.datasets) if alike else self.referenced
 
     @cached_property
     def twins(self) -> dict[str, str]:

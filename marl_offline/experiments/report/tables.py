@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from marl_offline.data.figures import metrics_in
 from marl_offline.data.spaces import Array
 from marl_offline.experiments.folder import BUILT_IN, CODE
 from marl_offline.experiments.report import statistics
@@ -28,6 +29,7 @@ class Table:
 
 def run_rows(results: Results) -> list[TableRow]:
     rows = []
+    others = sorted({key for one in results.outcomes for key in metrics_in(one.evaluation)})
     for outcome in results.outcomes:
         cell, value = outcome.cell, outcome.evaluation.get("mean_return")
         scored = value is not None and cell.dataset in results.referenced
@@ -43,6 +45,7 @@ def run_rows(results: Results) -> list[TableRow]:
                 "steps": outcome.record.result.get("steps"),
                 "folder": f"cells/{cell.name}",
                 "error": outcome.record.error,
+                **dict.fromkeys(others) | metrics_in(outcome.evaluation),
             }
         )
     return rows
@@ -74,14 +77,15 @@ def summary_rows(results: Results, baseline: str) -> list[TableRow]:
                 "welch_p": None if method == baseline else statistics.welch_p(returns, theirs),
             }
         )
-    return rows
+    return list(map(results.metric.in_columns, rows))
 
 
 def aggregate_rows(results: Results, baseline: str) -> list[TableRow]:
     rows, scores = [], results.comparable()
+    gains = {name: [results.metric.sign * own for own in runs] for name, runs in scores.items()}
     for method, runs in scores.items():
         rivalled = baseline in scores and method != baseline
-        chance = statistics.improvement(runs, scores[baseline]) if rivalled else None
+        chance = statistics.improvement(gains[method], gains[baseline]) if rivalled else None
         rows.append(
             {"method": method, "runs": sum(map(len, runs))}
             | _columns("iqm", statistics.interquartile_mean(runs))
@@ -89,7 +93,7 @@ def aggregate_rows(results: Results, baseline: str) -> list[TableRow]:
             | {"baseline": baseline}
             | _columns("improvement", chance)
         )
-    return rows
+    return list(map(results.metric.in_columns, rows))
 
 
 def _columns(name: str, estimate: Estimate | None) -> TableRow:
@@ -111,12 +115,16 @@ def tables(results: Results, aggregates: list[TableRow], digits: int) -> list[Ta
         rows = _grid(results, results.referenced, results.normalised, max(digits - 1, 0))
         made.append(Table("scores", "Normalised scores", caption, rows))
     rows = _grid(results, list(results.datasets), lambda _, returns: returns, digits)
-    made.append(Table("returns", "Returns", final.format("return"), rows))
+    if (metric := results.metric).is_return:
+        made.append(Table("returns", "Returns", final.format("return"), rows))
+    else:
+        caption = f"{final.format(metric.label)} {metric.better.capitalize()} is better."
+        made.append(Table("metric", f"Results by {metric.label}", caption, rows))
     if any(one.estimate for one in results.outcomes) and not any(
         one.evaluation for one in results.outcomes
     ):
         made.clear()  # they would be empty
-    if any(VALUES[0] in outcome.evaluation for outcome in results.outcomes):
+    if metric.is_return and any(VALUES[0] in outcome.evaluation for outcome in results.outcomes):
         made.append(_values_table(results, digits))
     if aggregates:
         places = max(digits - 1, 0) if results.referenced else digits
@@ -225,13 +233,13 @@ def _mixed_code(results: Results) -> list[str]:
 
 def notes(results: Results) -> list[str]:
     """What a reader should know before trusting the tables."""
-    outcomes, comparable = results.outcomes, results.comparable()
+    outcomes, comparable, metric = results.outcomes, results.comparable(), results.metric
     statuses = Counter(outcome.record.status for outcome in outcomes)
     seeds = {len(runs) for scores in comparable.values() for runs in scores}
     counted = {
         "failed": statuses["failed"],
         "remained unfinished": statuses["unfinished"],
-        "had no environment, and so no return": (
+        f"had no environment, and so no {metric.label}": (
             statuses["done"] - sum(bool(outcome.evaluation) for outcome in outcomes)
         ),
         "could not be estimated from their logs, for the reason in runs.csv": (
@@ -246,6 +254,10 @@ def notes(results: Results) -> list[str]:
         ),
     }
     said = [f"{n} of {len(outcomes)} runs {what}." for what, n in counted.items() if n]
+    if metric.assumed:
+        said.append(f"A higher {metric.label} is taken to be better. If not, set better=lower.")
+    if results.without_metric:
+        said.append(f"Left out, for lack of a {metric.label}: {', '.join(results.without_metric)}.")
     said += twin_notes(results)
     if mixed := _mixed_code(results):
         said.append(
@@ -257,13 +269,14 @@ def notes(results: Results) -> list[str]:
     if varied := sorted(name for name, n in Counter(name for name, _ in tasks).items() if n > 1):
         said.append(
             f"Methods differ in their data or environment on {', '.join(varied)}. The data's own "
-            "return is the first method's, and all have the same reference returns."
+            f"{metric.label} is the first method's, and all have the same reference returns."
         )
     evaluated = any(outcome.evaluation for outcome in outcomes)
     if evaluated and (
         unscaled := [name for name in results.datasets if name not in results.scaled]
     ):
-        said.append(f"Not aggregated, for lack of reference returns: {', '.join(unscaled)}.")
+        lack = "reference returns" if metric.is_return else "a common scale"
+        said.append(f"Not aggregated, for lack of {lack}: {', '.join(unscaled)}.")
     if (
         evaluated
         and results.pooled

@@ -8,6 +8,7 @@ from pydantic import Field
 from marl_offline.errors import InputError, require, unknown
 from marl_offline.experiments.folder import SweepFolder
 from marl_offline.experiments.report import markup, tables
+from marl_offline.experiments.report.metrics import Better
 from marl_offline.experiments.report.page import page
 from marl_offline.experiments.report.ranking import ranking_rows, ranking_table
 from marl_offline.experiments.report.results import Results
@@ -17,7 +18,7 @@ from marl_offline.settings import Settings
 
 # What an earlier report may have written, and this one may have no cause to.
 OPTIONAL_FILES = (
-    *(f"{name}.tex" for name in ("scores", "returns", "values", "aggregate", "ranking")),
+    *(f"{name}.tex" for name in ("scores", "returns", "metric", "values", "aggregate", "ranking")),
     *("aggregate.csv", "ranking.csv"),
 )
 FIGURES = ("aggregate", "profiles", "curves", "values", "axis-*-" + "[0-9a-f]" * 10)
@@ -26,6 +27,10 @@ FIGURES = ("aggregate", "profiles", "curves", "values", "axis-*-" + "[0-9a-f]" *
 class ReportConfig(Settings):
     baseline: str | None = Field(None, coerce_numbers_to_str=True)
     """The method that the others are compared with. By default the first."""
+    metric: str = Field("return", coerce_numbers_to_str=True)
+    """What to compare: `return`, `win_rate`, or a figure such as `cost`."""
+    better: Better | None = None
+    """Whether a `higher` or `lower` metric is better. By default lower only for costs."""
     digits: int = Field(2, ge=0, le=12)
     """Decimal places of returns. Normalised scores have one fewer."""
     figures: bool = True
@@ -35,7 +40,7 @@ class ReportConfig(Settings):
 def report(path: PathLike, /, **options: Unpack[ReportKeywords]) -> dict[str, Any]:
     """Write into the `report` folder of a sweep, which may still be running."""
     config, folder = ReportConfig.parse(options), SweepFolder(Path(path))
-    results, out = Results(folder), folder.path / "report"
+    results, out = Results(folder, None, config.metric, config.better), folder.path / "report"
     if config.figures:
         try:
             require("matplotlib", "plots")
@@ -53,7 +58,7 @@ def report(path: PathLike, /, **options: Unpack[ReportKeywords]) -> dict[str, An
     }
     made, notes = tables.tables(results, aggregates, config.digits), tables.notes(results)
     if sheets["ranking"]:
-        made.append(ranking_table(sheets["ranking"], config.digits))
+        made.append(ranking_table(sheets["ranking"], results.metric, config.digits))
     failed = [outcome for outcome in results.outcomes if outcome.record.status == "failed"]
 
     pictures: list[tuple[str, str, bytes]] = []

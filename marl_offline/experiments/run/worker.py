@@ -101,6 +101,7 @@ def _train(
 ) -> dict[str, Any]:
     estimate = identity.get("estimate")
     try:
+        from marl_offline.data.figures import is_figure
         from marl_offline.experiments.plan.code import require_code
         from marl_offline.training.runs.values import VALUES
         from marl_offline.training.train import train
@@ -119,7 +120,9 @@ def _train(
         return {"error": str(error) if plain else f"{type(error).__name__}: {error}"}
     curve = {row["step"]: row["mean_return"] for row in run.history if "mean_return" in row}
     values = {row["step"]: [row[key] for key in VALUES] for row in run.history if VALUES[0] in row}
-    return {"result": run.result, "curve": curve, "values": values} | judged
+    figures = {row["step"]: {k: v for k, v in row.items() if is_figure(k)} for row in run.history}
+    metrics = {step: own for step, own in figures.items() if own}
+    return {"result": run.result, "curve": curve, "metrics": metrics, "values": values} | judged
 
 
 def _require_data(folder: CellFolder, planned: str) -> None:

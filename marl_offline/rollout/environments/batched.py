@@ -5,7 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from marl_offline.data.figures import WON
 from marl_offline.data.spaces import Array
+from marl_offline.errors import InputError
 from marl_offline.rollout.environments.interface import Behaviour, Environment, Frame
 from marl_offline.rollout.environments.spaces import team_of
 
@@ -47,6 +49,17 @@ class Batched(Environment):
             rewards=values.get("rewards", np.zeros(per_agent)),
             terminals=np.broadcast_to(terminated[:, None], per_agent),
             ended=terminated | values.get("truncated", never),
-            won=values.get("won", np.full(len(never), np.nan)).astype(float),
+            figures=_figures(values, per_agent),
             state=values.get("state") if self.with_state else None,
         )
+
+
+def _figures(values: dict[str, Any], per_agent: tuple[int, ...]) -> dict[str, Array]:
+    given = ({WON: values[WON]} if WON in values else {}) | values.get("figures", {})
+    for name, own in given.items():
+        if np.shape(own) not in (per_agent[:1], per_agent):
+            raise InputError(
+                f"The task's figure '{name}' has shape {np.shape(own)}, but should have one value "
+                "for each copy, or for each copy and agent."
+            )
+    return {name: np.array(own, float).reshape(per_agent[0], -1) for name, own in given.items()}

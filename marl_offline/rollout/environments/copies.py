@@ -20,7 +20,12 @@ from marl_offline.rollout.environments.group import (
     Timestep,
     callers_generators_kept,
 )
-from marl_offline.rollout.environments.interface import Environment, Frame, require_one_size
+from marl_offline.rollout.environments.interface import (
+    Environment,
+    Frame,
+    require_one_size,
+    stacked,
+)
 from marl_offline.rollout.environments.workers import Worker
 
 FRAME_VALUES = 1 << 20  # large pictures get fewer copies, since whole episodes are held
@@ -43,7 +48,7 @@ class Copies(Environment):
         if self.make and not self.groups:
             self._start(self.make, len(seeds))
         self.timesteps: dict[int, Timestep] = {}
-        return self._call("reset", dict(enumerate(seeds)), with_state)
+        return self._call("reset", dict(enumerate(seeds)), with_state, tuple(self.asked_figures))
 
     def step(self, actions: Array, running: Array) -> Frame:
         return self._call("step", {i: actions[i] for i in np.flatnonzero(running).tolist()})
@@ -76,9 +81,11 @@ class Copies(Environment):
 
 
 def _frame(timesteps: list[Timestep]) -> Frame:
-    *columns, states = zip(*timesteps, strict=True)
+    *columns, figures, states = zip(*timesteps, strict=True)
     require_one_size(states)
-    return Frame(*map(np.array, columns), *([] if states[0] is None else [np.array(states)]))
+    state = None if states[0] is None else np.array(states)
+    fields: list[Any] = [*map(np.array, columns), stacked(figures), state]
+    return Frame(*fields)
 
 
 def step_seconds(adapter: Adapter) -> float:

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from marl_offline.data.figures import combined
 from marl_offline.data.spaces import Array
 from marl_offline.errors import InputError
 from marl_offline.rollout.behaviours import find_behaviour
-from marl_offline.rollout.environments.interface import Behaviour, Environment, Frame
+from marl_offline.rollout.environments.interface import Behaviour, Environment, Frame, stacked
 
 
 class FixedOpponents(Environment):
@@ -21,7 +22,7 @@ class FixedOpponents(Environment):
         self.whole, self.places = whole, places
         self.team, self.everyone = whole.team.part(places), whole.team
         self.max_copies, self.behaviours = whole.max_copies, whole.behaviours
-        self.max_episode_steps = whole.max_episode_steps
+        self.max_episode_steps, self.asked_figures = whole.max_episode_steps, whole.asked_figures
 
     def play_against(self, others: str) -> dict[str, str]:
         """Fix the behaviour of the other agents, and return how a dataset records it."""
@@ -41,6 +42,7 @@ class FixedOpponents(Environment):
             np.random.default_rng([*seeds, len(self.team)]),
         )
         self.rewards = np.zeros((len(seeds), len(self.team)))
+        self.reports: list[dict[str, Array]] = []  # the figures since the team's last step
         self.over = np.zeros(len(seeds), bool)
         # What happens before the team's first move is reported with its first step.
         self._await_turn(~self.over)
@@ -51,7 +53,16 @@ class FixedOpponents(Environment):
         self._advance(actions, running & ~self.over)
         self._await_turn(running)
         rewards, self.rewards = self.rewards, np.zeros_like(self.rewards)
-        return replace(self._view(), rewards=rewards, ended=self.over)
+        return replace(self._view(), rewards=rewards, ended=self.over, figures=self._figures())
+
+    def _figures(self) -> dict[str, Array]:
+        moves, self.reports = stacked(self.reports), []
+        return {
+            name: combined(
+                own.reshape(len(own), -1), np.array([len(own)]), self.rule(name)
+            ).reshape(own.shape[1:])
+            for name, own in moves.items()
+        }
 
     def render(self) -> Any:
         return self.whole.render()
@@ -71,6 +82,8 @@ class FixedOpponents(Environment):
         joint[:, self.opponents.places, : theirs.shape[2]] = theirs
         frame = self.frame = self.whole.step(joint, moving)
         self.rewards += np.where(moving[:, None], frame.rewards[:, self.places], 0)
+        figures = self._view().figures if frame.figures else {}
+        self.reports.append({k: np.where(moving[:, None], v, np.nan) for k, v in figures.items()})
         self.over = self.over | moving & (frame.ended | frame.terminals[:, self.places].all(1))
 
     def _await_turn(self, running: Array) -> None:

@@ -12,6 +12,7 @@ from marl_offline.data.spaces import Array
 from marl_offline.data.values import pack_masks, pack_observations, unpack_action
 from marl_offline.errors import InputError
 from marl_offline.rollout.environments.adapters.base import Adapter, Moment
+from marl_offline.rollout.environments.infos import figures_in
 
 Timestep = tuple[Any, ...]  # one copy's part of each field of a `Frame`
 Maker = Callable[[int], Adapter]  # makes a copy, given the seed of its first episode
@@ -36,7 +37,8 @@ class Copy:
     def __init__(self, adapter: Adapter) -> None:
         self.adapter, self.team = adapter, adapter.team
 
-    def reset(self, seed: int, with_state: bool) -> Timestep:
+    def reset(self, seed: int, with_state: bool, figures: tuple[str, ...] = ()) -> Timestep:
+        self.asked_figures = figures
         self.with_state, self.terminals = with_state, np.zeros(len(self.team), bool)
         self.numpy = np.random.MT19937([seed, 1])
         set_bit_generator(self.numpy)
@@ -60,7 +62,12 @@ class Copy:
         rewards = np.array([moment.rewards.get(name, 0.0) for name in team.names], float).ravel()
         state = self._state() if self.with_state else None
         self.python = random.getstate()
-        outcome = rewards, self.terminals, moment.ended, moment.won
+        outcome = (
+            rewards,
+            self.terminals,
+            moment.ended,
+            figures_in(moment, team.names, self.asked_figures),
+        )
         return observations, self.present, legal, *outcome, state
 
     def _state(self) -> Array | None:
@@ -91,7 +98,7 @@ class Group:
     def receive(self) -> Any:
         return self.answer
 
-    def reset(self, seeds: dict[int, int], with_state: bool) -> dict[int, Timestep]:
+    def reset(self, seeds: dict[int, int], *wanted: Any) -> dict[int, Timestep]:
         for index in sorted(seeds.keys() - self.copies.keys()):
             set_bit_generator(np.random.MT19937(seeds[index]))
             random.seed(seeds[index] + 1)
@@ -99,7 +106,7 @@ class Group:
             if any(adapter.env is copy.adapter.env for copy in self.copies.values()):
                 raise InputError("The function for `env` must make a new environment every time.")
             self.copies[index] = Copy(adapter)
-        return {index: self.copies[index].reset(seed, with_state) for index, seed in seeds.items()}
+        return {index: self.copies[index].reset(seed, *wanted) for index, seed in seeds.items()}
 
     def step(self, actions: dict[int, Array]) -> dict[int, Timestep]:
         return {index: self.copies[index].step(own) for index, own in actions.items()}

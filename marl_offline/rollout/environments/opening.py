@@ -51,6 +51,7 @@ def open_environment(
     )
     environment.max_copies = options.env_copies or environment.max_copies
     environment.max_episode_steps = options.max_episode_steps
+    environment.asked_figures = options.env_figures or {}
     origin = {"env": name, "env_args": json.loads(json.dumps(dict(arguments), default=repr))}
     environment.origin = origin | ({"env_version": package_version(name, first)} if name else {})
     with ExitStack() as on_failure:

@@ -5,11 +5,12 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
+from marl_offline.data.figures import Rules
 from marl_offline.settings import Count, Settings
 
 MAX_EPISODE_STEPS = 10_000
 # A policy keeps these, so that it can be evaluated as its run was set up.
-RECORDED = ("env_args", "team", "others", "max_episode_steps")
+RECORDED = ("env_args", "team", "others", "max_episode_steps", "env_figures")
 
 
 def _as_text(value: Any) -> Any:
@@ -33,6 +34,8 @@ class EnvOptions(Settings):
     """How agents outside `team` act: `random`, one of the task's scripts, or a run folder."""
     max_episode_steps: Count = MAX_EPISODE_STEPS
     """Cut off an episode that has not ended after this many steps."""
+    env_figures: Rules | None = None
+    """More keys of the infos to keep as figures, as in `energy,delay` or `{queue: max}`."""
     env_copies: Count | None = None
     """Episodes played side by side. By default it suits the kind of environment."""
     env_workers: Count | None = None

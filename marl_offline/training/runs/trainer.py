@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from marl_offline.console import progress_bar
+from marl_offline.data.figures import metrics_in
 from marl_offline.data.transforms.alignment import Alignment
 from marl_offline.data.transforms.digests import training_digests
 from marl_offline.errors import InputError, TrainingError
@@ -178,7 +179,8 @@ class Trainer:
         else:
             scores = score(*trial)
         self.evaluation = scores | {"step": self.learner.step}
-        self._log({name: scores[name] for name in ("mean_return", *VALUES) if name in scores})
+        returns = {name: scores[name] for name in ("mean_return", *VALUES) if name in scores}
+        self._log(returns | metrics_in(scores))
 
     def _log(self, values: dict[str, float]) -> None:
         row = {"step": self.learner.step} | values

@@ -20,6 +20,8 @@ class Moment:
     terminated: Collection[str] = ()  # at a terminal end, the whole team
     ended: bool = False
     won: float = math.nan
+    info: Any = None  # of the whole team, in which figures are looked for
+    infos: Mapping[str, Any] = field(default_factory=dict)  # or of each agent
 
 
 class Adapter(ABC):

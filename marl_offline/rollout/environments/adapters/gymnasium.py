@@ -45,7 +45,7 @@ class SingleAgent(Adapter):
         name = self.name
         seen, reward, terminated, truncated, info = self.env.step(actions[name])
         gone, ended = [name] if terminated else [], bool(terminated or truncated)
-        return Moment({name: seen}, {name: mask_in(info)}, {name: reward}, gone, ended)
+        return Moment({name: seen}, {name: mask_in(info)}, {name: reward}, gone, ended, info=info)
 
 
 class TupleTeam(Adapter):
@@ -64,12 +64,14 @@ class TupleTeam(Adapter):
         return Moment(self._by_name(self.env.reset(seed=seed)[0]), self._masks())
 
     def step(self, actions: dict[str, Any]) -> Moment:
-        seen, *outcome, _ = self.env.step(tuple(actions[name] for name in self.team.names))
+        seen, *outcome, info = self.env.step(tuple(actions[name] for name in self.team.names))
         rewards, terminated, truncated = (np.broadcast_to(x, len(self.team)) for x in outcome)
         self.steps += 1
         ended = bool(np.logical_or(terminated, truncated).all())
         gone = self.team.names if terminated.all() and not self._out_of_time() else []
-        return Moment(self._by_name(seen), self._masks(), self._by_name(rewards), gone, ended)
+        return Moment(
+            self._by_name(seen), self._masks(), self._by_name(rewards), gone, ended, info=info
+        )
 
     def _by_name(self, values: Any) -> dict[str, Any]:
         return dict(zip(self.team.names, values, strict=True))

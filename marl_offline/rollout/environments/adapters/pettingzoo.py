@@ -40,6 +40,7 @@ class PettingZoo(Adapter):
             rewards={str(agent): reward for agent, reward in rewards.items()},
             terminated=self.team.names if ended and all(terminated.values()) else gone,
             ended=ended,
+            infos={str(agent): info for agent, info in infos.items()},
         )
 
 
@@ -72,9 +73,13 @@ class TurnBased(PettingZoo):
         env.step(actions[str(env.agent_selection)])
         rewards, terminated = dict(env.rewards), dict(env.terminations)
         ended = all(map(self._is_done, env.agents))
+        # An info stays until it is replaced, so it counts only when `last()` would hand it over.
+        infos = {agent: env.infos.get(agent) for agent in env.agents if self._is_done(agent)}
         while not ended and self._is_done(env.agent_selection):
             env.step(None)  # retires the agent
-        return self._moment(self._movers_view(), env.infos, rewards, terminated, ended)
+        seen = self._movers_view()
+        infos |= {agent: env.infos.get(agent) for agent in seen}
+        return self._moment(seen, infos, rewards, terminated, ended)
 
     def _is_done(self, agent: Any) -> bool:
         return self.env.terminations[agent] or self.env.truncations[agent]

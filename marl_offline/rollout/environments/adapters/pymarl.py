@@ -81,6 +81,7 @@ class PyMarl(Adapter):
         moment = self._moment()
         moment.rewards = dict(zip(names, np.broadcast_to(reward, len(names)), strict=True))
         moment.ended, moment.won = bool(ended), float(info.get("battle_won", math.nan))
+        moment.info = info
         # SMAC flags its limit only with `continuing_episode`, so the steps are counted too.
         timed_out = info.get("episode_limit", self.steps >= self.limit and moment.won != 1)
         moment.terminated = names if ended and not timed_out else ()

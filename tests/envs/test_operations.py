@@ -93,7 +93,15 @@ def test_the_expert_needs_only_its_own_observation(name):
         ("inventory", "random", 1028, 60),
         ("inventory", "logger", 1100, 59),
         ("inventory", "medium", 1260, 61),
-        ("inventory", "expert", 1343, 63),
+        ("inventory", "expert", 1342, 64),
+        ("batteries", "random", -87.2, 8.9),
+        ("batteries", "logger", 10.8, 7.1),
+        ("batteries", "medium", 27.1, 16.4),
+        ("batteries", "expert", 73.9, 20),
+        ("signals", "random", -1644, 520),
+        ("signals", "logger", -512, 151),
+        ("signals", "medium", -392, 110),
+        ("signals", "expert", -303, 78),
     ],
 )
 def test_reference_returns(name, behaviour, expected, deviation):

@@ -1,6 +1,7 @@
 """Files that a release wrote must open in every later one. Never regenerate these fixtures."""
 
 import json
+import os
 import shutil
 from pathlib import Path
 
@@ -110,6 +111,7 @@ def write_project(folder, high=1):
 
 
 SMALL = {"algo": "bc", "steps": 2, "hidden": [4], "time_limit": 4}
+BOUNDS = {"action_space": {"low": 0, "high": 1}}
 
 
 def test_a_moved_project_continues_its_run_unless_the_mapping_means_something_else(tmp_path):
@@ -139,6 +141,30 @@ def test_a_version_1_run_without_its_policy_is_judged_by_its_recorded_mapping(tm
 
 
 def test_a_version_1_run_that_recorded_no_spaces_says_so(tmp_path):
-    as_version_1_without_policy(mo.train(**SMALL, **write_project(tmp_path)).path)
+    project = write_project(tmp_path)
+    as_version_1_without_policy(mo.train(**SMALL, **project).path)
     with pytest.warns(mo.DataWarning, match="records its spaces nowhere else"):
+        assert mo.train(**SMALL, **project).policy.team.agents[0].action.high == (1,)
+
+
+def test_a_version_1_run_that_recorded_no_spaces_refuses_an_edited_mapping(tmp_path):
+    run = mo.train(**SMALL, **write_project(tmp_path)).path
+    as_version_1_without_policy(run)
+    os.utime(run / "checkpoint.safetensors", (0, 0))
+    project = write_project(tmp_path, high=8)
+    with pytest.raises(mo.InputError, match="was written after the run"):
+        mo.train(**SMALL, **project)
+    assert not (run / "policy.safetensors").exists()
+    with pytest.warns(mo.DataWarning, match="records its spaces nowhere else"):
+        stated = mo.train(**SMALL, **project | {"mapping": BOUNDS})
+    assert stated.policy.team.agents[0].action.high == (1,)
+
+
+@pytest.mark.parametrize("first_release", [False, True])
+def test_a_mapping_may_move_from_the_settings_to_a_file(first_release, tmp_path):
+    run = mo.train(**SMALL, **write_project(tmp_path) | {"mapping": BOUNDS}).path
+    if first_release:
+        as_version_1_without_policy(run)
+    with pytest.raises(mo.InputError, match="other settings"):
         mo.train(**SMALL, **write_project(tmp_path, high=8))
+    assert mo.train(**SMALL, **write_project(tmp_path)).result["resumed_from"] == 2

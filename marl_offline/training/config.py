@@ -82,8 +82,8 @@ class Config:
     def inherited(self, header: Mapping[str, Any]) -> dict[str, Any]:
         """What the run of a checkpoint keeps, although the default has changed since it began."""
         unset = vars(self.learning).keys() - self.learning.model_fields_set
-        kept = NEWER_DEFAULTS & unset & header["settings"].keys()
-        return {key: header["settings"][key] for key in kept if header["began_in"] == 1}
+        newer = NEWER_DEFAULTS if header["began_in"] == 1 else {"pooling"}
+        return {key: header["settings"][key] for key in newer & unset & header["settings"].keys()}
 
     def defaults(self) -> dict[str, Any]:
         plain = (type(part).model_construct() for part in (self.run, self.learning))

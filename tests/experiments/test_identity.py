@@ -1,6 +1,7 @@
 """A repeated sweep never pools runs of other code or other data."""
 
 import json
+import shutil
 import sys
 from importlib import import_module, invalidate_caches
 from pathlib import Path
@@ -115,6 +116,8 @@ def test_a_mapping_and_its_files_must_stay_as_they_were(tiny, tmp_path):
     base = tiny | {"data": str(tmp_path / "log.npz"), "mapping": str(mapping)}
     spec = {"base": base, "estimate": False, "seeds": 1}
     assert mo.sweep(**spec, out=out)["done"] == 1
+    moved = {"base.mapping": shutil.copy(mapping, tmp_path / "moved.yaml")}
+    assert mo.sweep(**spec, **moved, out=out)["ran"] == 0
     (job,) = jobs_of(out, **spec | {"seeds": 2})
     write(0, 8)
     with pytest.raises(mo.InputError, match="spaces, names or missing values differ"):

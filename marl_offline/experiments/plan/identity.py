@@ -8,7 +8,7 @@ from marl_offline.experiments.folder import BUILT_IN, CODE, CONTENT, MEANING, Ce
 from marl_offline.policy import FILE_NAME
 from marl_offline.resuming import Change, changes, refuse_changes
 from marl_offline.training.config import Config
-from marl_offline.training.runs.folder import AS_VERSION_1, RunFolder, free_settings
+from marl_offline.training.runs.folder import AS_VERSION_1, FREE_SETTINGS, RunFolder
 from marl_offline.training.runs.inputs import OTHER_MEANING, Inputs
 
 Values = dict[str, Any]
@@ -31,9 +31,11 @@ def continued_identity(now: Values, chosen: Values, folder: CellFolder) -> Value
     identity = _known(now, begun, chosen)
     if BUILT_IN in begun:  # an upgrade does not stop a sweep, but its report tells
         identity[BUILT_IN] = begun[BUILT_IN]
+    if "estimate" in identity and "mapping" in begun.get("estimate", ()):  # of the first release
+        identity["estimate"] = identity["estimate"] | {"mapping": begun["estimate"]["mapping"]}
     if identity.get(CONTENT) != begun.get(CONTENT):  # which changes this hash too
         identity.pop(MEANING, None)
-    found = changes(begun, identity, {*free_settings(begun), "estimate"})
+    found = changes(begun, identity, {*FREE_SETTINGS, "estimate"})
     _refuse((EXPLAINED.get(change.key, change) for change in found), folder)
     return identity
 
@@ -49,7 +51,7 @@ def first_release_entries(config: Config, data: Dataset, folder: CellFolder) -> 
     header = checkpoint[0]
     now = config.values() | config.inherited(header)
     older = changes(AS_VERSION_1, {key: now[key] for key in AS_VERSION_1})
-    _refuse([*older, Inputs(data).change_since(header, run)], folder)
+    _refuse([*older, Inputs(data).change_since(header, run, config.run.mapping)], folder)
     return config.inherited(header) | {CONTENT: record.identity.get(CONTENT)}
 
 

@@ -58,6 +58,7 @@ from marl_offline.training.wiring import Wiring
 
 # These say where and how verbosely a cell runs, and do not decide its result.
 INCIDENTAL = {"device", "threads", "checkpoint_every", "log_every", "env_workers"}
+INCIDENTAL |= {"mapping"}  # the data's hashes cover what it says
 
 
 @dataclass(frozen=True)
@@ -201,7 +202,7 @@ def _build_networks(config: Config, episode: Dataset) -> None:
 
 def _other_side(run: RunConfig) -> dict[str, Any]:
     """How to load the episodes that a cell held out, or else all of them."""
-    options = run.model_dump(mode="json", include={"time_limit", "mapping"})
+    options = run.model_dump(mode="json", include={"time_limit"})
     if run.subset.holdout:
         part = "holdout" if run.subset.part == "train" else "train"
         options["subset"] = _chosen(run.subset.splitting) | {"seed": run.subset.seed, "part": part}

@@ -143,6 +143,7 @@ def _estimated(
     """Data that cannot judge a policy does not fail the cell that trained it."""
     from marl_offline.estimation.estimate import estimate
 
+    options = options | {"mapping": settings.get("mapping")}
     try:
         (row,) = estimate(folder.run, settings["data"], threads=settings["threads"], **options)
     except InputError as error:

@@ -24,17 +24,12 @@ CHECKPOINT = "checkpoint.safetensors"
 LOCK = ".run.lock"
 PACKAGES = ("marl-offline", "torch", "numpy", "pettingzoo", "gymnasium")
 # These may differ when a run is continued. Its inputs are compared by content, wherever they lie.
-FREE_SETTINGS = {"data", "expert", "checkpoint_every", "log_every"}
+FREE_SETTINGS = {"data", "mapping", "expert", "checkpoint_every", "log_every"}
 FREE_SETTINGS |= {"eval_every", "eval_episodes", "env_workers", "log_values"}
 KEPT_SETTINGS = {"device": "auto", "engine": "auto", "threads": None}
 AS_VERSION_1 = {"robust": False, "acting": "greedy", "layer_norm": False, "pooling": False}
 # These had other defaults in format 1. A run that began then keeps its own, unless they are given.
 NEWER_DEFAULTS = {*AS_VERSION_1, "target_rate", "max_gradient_norm", "trace"}
-
-
-def free_settings(begun: dict[str, Any]) -> set[str]:
-    """A mapping file may move too, since the data's identity covers what it said."""
-    return FREE_SETTINGS | ({"mapping"} if isinstance(begun.get("mapping"), str) else set())
 
 
 class RunFolder:
@@ -98,10 +93,9 @@ class RunFolder:
     ) -> dict[str, Any]:
         """The settings to go on with. Refuses any that would make this another run."""
         settings = asked | {k: begun[k] for k, auto in KEPT_SETTINGS.items() if asked[k] == auto}
-        free = free_settings(begun)
         refuse_changes(
             f"{self.path} holds a run",
-            [*changes(dict.fromkeys(settings) | begun, settings, free), changed_inputs],
+            [*changes(dict.fromkeys(settings) | begun, settings, FREE_SETTINGS), changed_inputs],
             "Repeat its settings to continue it, or choose another folder.",
         )
         return settings

@@ -80,7 +80,7 @@ def launch(
             begun = merge(config.defaults(), header["settings"])  # it may be older than a setting
             if not header["step"]:  # its engine may have refused the first update
                 begun["engine"] = settings["engine"]
-            change = inputs.change_since(header, folder)
+            change = inputs.change_since(header, folder, config.run.mapping)
             settings = folder.continued_settings(settings | kept, begun, change)
         settings = settings | _resolve_machine(settings)
         with _isolated(settings), _memory_explained():

@@ -34,8 +34,8 @@ class Playable(Protocol):
     def reset(self, *args: Any, **kwargs: Any) -> Any: ...
 
 
-class Table(Protocol):
-    """A pandas DataFrame."""
+class DataFrame(Protocol):
+    """Stands for the class of pandas, which need not be installed."""
 
     @property
     def iloc(self) -> Any: ...

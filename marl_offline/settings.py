@@ -7,6 +7,7 @@ from typing import Annotated, Any, Self, get_args
 
 import yaml
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic_core import ErrorDetails
 
 from marl_offline.errors import InputError, unknown
 from marl_offline.files import PathLike, expanded
@@ -61,8 +62,8 @@ class Settings(BaseModel):
             raise _unknown_setting(prefix, str(first["loc"][-1]), known)
         if first["type"] == "missing":
             raise InputError(f"The setting '{key}' is required.")
-        same_key = (p["msg"] for p in problems if _locate(cls, p["loc"])[0] == key)
-        reason = ", or ".join(dict.fromkeys(map(_plain, same_key)))
+        same_key = (p for p in problems if _locate(cls, p["loc"])[0] == key)
+        reason = ", or ".join(dict.fromkeys(map(_reason, same_key)))
         if not key:
             raise InputError(f"Bad settings: {reason}.")
         raise InputError(f"Bad value {first['input']!r:.80} for '{key}': {reason}.")
@@ -78,13 +79,13 @@ def _unknown_setting(prefix: str, name: str, known: list[str]) -> InputError:
     return InputError(f"Unknown setting '{prefix}{name}'. Did you mean {choices}?")
 
 
-def _plain(message: str) -> str:
-    return (
-        message.removeprefix("Value error, ")
-        .replace("Input should", "it should")
-        .replace("a valid tuple", "a list, as in [64, 64]")
-        .rstrip(".")
-    )
+def _reason(problem: ErrorDetails) -> str:
+    if problem["type"] == "value_error":  # from one of our validators
+        return str(problem["ctx"]["error"]).rstrip(".")
+    if problem["type"] == "tuple_type":
+        return "it should be a list, as in [64, 64]"
+    subject, _, rest = problem["msg"].partition(" ")
+    return f"it {rest}" if subject == "Input" else problem["msg"]
 
 
 def _locate(model: type[BaseModel], location: tuple[Any, ...]) -> tuple[str, type[BaseModel]]:

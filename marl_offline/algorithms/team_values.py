@@ -8,7 +8,16 @@ from torch import Tensor, nn
 from marl_offline.data.batching.batch import Steps
 from marl_offline.errors import InputError
 from marl_offline.networks.critics import Critic, Value
-from marl_offline.networks.mixers import QMIX, VDN, AbsLinearMixer, LinearMixer
+from marl_offline.networks.mixers import (
+    QMIX,
+    VDN,
+    AbsLinearMixer,
+    LinearMixer,
+    OwnMixer,
+    PooledMixer,
+)
+
+AnyMixer = VDN | LinearMixer | AbsLinearMixer | PooledMixer | QMIX | OwnMixer
 
 
 class CriticPart(nn.Module):
@@ -23,7 +32,7 @@ def team_value_of(networks: Mapping[str, nn.Module], steps: Steps) -> Tensor | N
     if critic is None:
         value = _sole(networks, Value)
         return None if value is None else value(steps).mean(0)
-    values, mixer = critic(steps).logged, _sole(networks, LinearMixer | AbsLinearMixer | QMIX | VDN)
+    values, mixer = critic(steps).logged, _sole(networks, AnyMixer)
     return (values if mixer is None else mixer(steps)(values)).mean(0)
 
 

@@ -20,7 +20,7 @@ from marl_offline.data.formats import native_writer
 from marl_offline.data.spaces import Array
 from marl_offline.data.text import abridged
 from marl_offline.files import PathLike
-from marl_offline.keywords import Table
+from marl_offline.keywords import DataFrame
 
 __all__ = [
     "EPISODE_FIELDS",
@@ -121,7 +121,7 @@ class Dataset(EpisodeArrays):
 
 
 # A path, a pattern, a public name, a table or a dataset; or several, to be merged.
-DataSource = PathLike | Table | Dataset | Sequence[PathLike | Table | Dataset]
+DataSource = PathLike | DataFrame | Dataset | Sequence[PathLike | DataFrame | Dataset]
 
 
 def _view(array: Array, rows: slice) -> Array:

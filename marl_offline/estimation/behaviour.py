@@ -14,6 +14,7 @@ from marl_offline.algorithms.base import Algorithm, Losses, Phase, Update
 from marl_offline.data.batching.batch import Batch
 from marl_offline.data.spaces import Array
 from marl_offline.estimation.joint import ROWS_AT_ONCE, JointLog
+from marl_offline.maths.distributions import choice_first
 from marl_offline.maths.masked import exclude
 from marl_offline.networks.layers import MLP, join
 
@@ -111,5 +112,5 @@ class Behaviour(Algorithm):
 
 
 def _log_probs(logits: Tensor, choices: Tensor) -> Tensor:
-    table = logits.movedim(-1, 0).log_softmax(0)
+    table = choice_first(logits).log_softmax(0)
     return table.gather(0, choices[None])[0].clamp(min=-1e4)  # filler choices may be illegal

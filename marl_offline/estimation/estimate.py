@@ -25,7 +25,7 @@ from marl_offline.estimation.fitted_q import FittedQ, FittedQConfig
 from marl_offline.estimation.joint import JointLog
 from marl_offline.estimation.model import ModelConfig, learned_model
 from marl_offline.estimation.overlap import was_trained_on
-from marl_offline.estimation.verdicts import Row, verdicts
+from marl_offline.estimation.verdicts import verdicts
 from marl_offline.keywords import EstimateKeywords
 from marl_offline.policy import Policy, PolicySource, RunLike, load_policy
 from marl_offline.settings import merge
@@ -34,14 +34,14 @@ from marl_offline.threads import cpu_threads, default_threads
 MIN_EPISODES = 10
 MIN_STEPS, STEPS_PER_HORIZON = 2000, 20  # values travel back by about a step in five updates
 TOGETHER = 4  # policies whose critics are stacked
-FIXED: Row = {"optimiser": "adam", "schedule": "cosine", "activation": "silu"}
+FIXED: dict[str, Any] = {"optimiser": "adam", "schedule": "cosine", "activation": "silu"}
 
 
 def estimate(
     runs: PolicySource | Sequence[PolicySource],
     data: DataSource,
     **options: Unpack[EstimateKeywords],
-) -> list[Row]:
+) -> list[dict[str, Any]]:
     """Estimate the undiscounted team return of each policy, run or run folder, in the order given.
 
     `data` is a path or a `Dataset`, best of episodes that no policy was trained on.
@@ -108,7 +108,9 @@ def _within_horizon(data: Dataset) -> Dataset:
     if not (longer := data.lengths > horizon).any():
         return data
     kept = data.elapsed() <= horizon
-    rows: Row = {name: array[kept] for name, array in data.arrays().items() if name in ROW_FIELDS}
+    rows: dict[str, Any] = {
+        name: array[kept] for name, array in data.arrays().items() if name in ROW_FIELDS
+    }
     lengths, endings = (
         data.lengths.clip(max=horizon),
         np.where(longer, Ending.TIMEOUT, data.endings),
@@ -117,11 +119,16 @@ def _within_horizon(data: Dataset) -> Dataset:
     return build_dataset(data.team, lengths=lengths, endings=endings, figures=figures, **rows)
 
 
-def _estimates(policies: list[Policy], log: JointLog, config: EstimateConfig) -> list[Row]:
+def _estimates(
+    policies: list[Policy], log: JointLog, config: EstimateConfig
+) -> list[dict[str, Any]]:
     steps, seed = config.steps or max(MIN_STEPS, STEPS_PER_HORIZON * log.horizon), config.seed
     shared = FIXED | config.model_dump(include={"hidden", "learning_rate"})
-    members: Row = {"ensemble": config.ensemble, "batch_size": config.ensemble * config.batch_size}
-    rows: dict[int, Row] = {}
+    members: dict[str, Any] = {
+        "ensemble": config.ensemble,
+        "batch_size": config.ensemble * config.batch_size,
+    }
+    rows: dict[int, dict[str, Any]] = {}
     with progress_bar("estimate", len(policies)) as show:
         cloning = AlgorithmConfig(
             **shared, batch_size=config.batch_size, steps=(min(steps, MIN_STEPS) + 1) // 2

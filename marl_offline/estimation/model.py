@@ -33,7 +33,9 @@ STARTS = 1000  # for each member
 FAR = LINEAR + 3  # a squashed value of about 25 deviations
 RIDGE = 1e-6
 SMOOTH = 0.1  # larger reward errors count linearly, so that jumps do not drown out the rest
-_learned: dict[object, "Model | str"] = {}  # small, and a sweep's cells all need the same one
+_learned: dict[
+    object, "DynamicsModel | str"
+] = {}  # small, and the same for all cells of a sweep
 
 
 def _unfit(log: JointLog) -> str | None:
@@ -56,7 +58,7 @@ class ModelConfig(AlgorithmConfig):
     ensemble: int
 
 
-class Model(nn.Module):
+class DynamicsModel(nn.Module):
     """States are a `JointLog`'s features. Results have the member axis first."""
 
     def __init__(self, log: JointLog, members: int, shape: NetworkSpec) -> None:
@@ -126,7 +128,7 @@ class ModelFitting(Algorithm):
 
     def build(self) -> None:
         log, members = self.sampler, self.config.ensemble
-        self.model = Model(log, members, self.config.shape())
+        self.model = DynamicsModel(log, members, self.config.shape())
         self.checked = torch.randperm(log.data.episodes) < CHECKED_SHARE * log.data.episodes
         self.weights = torch.empty(members, log.data.episodes).exponential_() * ~self.checked
 
@@ -169,7 +171,7 @@ class ModelFitting(Algorithm):
         return None if error < MAX_REWARD_ERROR else "it cannot predict the rewards well enough"
 
 
-def learned_model(log: JointLog, config: ModelConfig, seed: int) -> Model | str:
+def learned_model(log: JointLog, config: ModelConfig, seed: int) -> DynamicsModel | str:
     """A model that passed its check, or the reason why there is none."""
     if reason := _unfit(log):
         return reason

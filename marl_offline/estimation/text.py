@@ -3,14 +3,12 @@
 from collections import defaultdict
 from typing import Any
 
-Row = dict[str, Any]
 
-
-def _interval(estimate: Row | None) -> str:
+def _interval(estimate: dict[str, Any] | None) -> str:
     return "{value:.4g} [{low:.4g}, {high:.4g}]".format_map(estimate) if estimate else "-"
 
 
-def ranking_text(rows: list[Row]) -> str:
+def ranking_text(rows: list[dict[str, Any]]) -> str:
     rows = sorted(rows, key=lambda row: row["rank"])
     columns = {
         "": [str(row["rank"]) for row in rows],

@@ -9,6 +9,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
 import torch
+from einops import rearrange
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -69,6 +70,14 @@ def choices(legal: Tensor) -> Tensor:
     return indices[:, None, None, None].expand(-1, *legal.shape[:-1])
 
 
+def choice_first(scores: Tensor) -> Tensor:
+    return rearrange(scores, "... choice -> choice ...")
+
+
+def choice_last(scores: Tensor) -> Tensor:
+    return rearrange(scores, "choice ... -> ... choice")
+
+
 def best(scores: Tensor, axis: int = 0) -> Tensor:
     """The first index of the greatest score."""
     return scores.max(axis).indices  # several times faster than argmax on a CPU
@@ -89,7 +98,7 @@ class Categorical(Distribution):
 
     def __init__(self, logits: Tensor, legal: Tensor) -> None:
         self.outputs, self.legal = logits, legal
-        self.logits = exclude(logits, legal).movedim(-1, 0)
+        self.logits = choice_first(exclude(logits, legal))
         self.log_probs = self.logits.log_softmax(0)
 
     @property
@@ -108,7 +117,7 @@ class Categorical(Distribution):
         return actions, self.log_prob(actions)
 
     def tempered(self, noise: Tensor, temperature: Tensor | float) -> Tensor:
-        return best(self.logits + (temperature * as_gumbel(noise)).movedim(-1, 0))
+        return best(self.logits + choice_first(temperature * as_gumbel(noise)))
 
     def draws(self, count: int = 1) -> Draws:
         return Draws(choices(self.legal), self.log_probs.clamp(min=-1e4), self.log_probs)
@@ -116,7 +125,7 @@ class Categorical(Distribution):
 
 def certain(actions: Tensor, legal: Tensor) -> Categorical:
     """The discrete policy that always takes `actions`."""
-    chosen = (choices(legal) == actions).movedim(0, -1)
+    chosen = choice_last(choices(legal) == actions)
     return Categorical(torch.zeros_like(chosen, dtype=torch.float32), chosen)
 
 

@@ -3,6 +3,7 @@
 import math
 
 import torch
+from einops import rearrange
 from torch import Tensor
 
 from marl_offline.maths.masked import BATCH_AND_TIME, agent_mean, exclude
@@ -39,7 +40,8 @@ def min_max_mix(values: Tensor, pessimism: float) -> Tensor:
 def best_of_n_shares(values: Tensor, probs: Tensor, count: int) -> Tensor:
     """The chance that each choice (first axis) has the greatest value in `count` draws."""
     index = torch.arange(len(values), device=values.device).reshape(-1, *[1] * values.ndim)
-    others, earlier = values[:, None], index < index.transpose(0, 1)
+    others = values[:, None]
+    earlier = index < rearrange(index, "other own ... -> own other ...")
     beaten = (others < values) | ((others == values) & earlier)
     below = (probs[:, None] * beaten).sum(0)
     return (below + probs) ** count - below**count

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 import torch
+from einops import rearrange
 from torch import Tensor, nn
 
 from marl_offline.data.batching.batch import Steps
@@ -67,11 +68,14 @@ class Critic(Deployable):
     def forward(self, steps: Steps) -> ActionValues:
         features = self.network.encode(steps)
         if self.discrete:
-            table = self.network.head(features).movedim(-1, 1)
-            value = table[:, -1] if self.with_value else None
-            return ActionValues(lambda actions: pick(table, actions), steps, value)
+            return self._from_table(self.network.head(features), steps)
         value = None if self.value is None else self.value(steps)
         return ActionValues(lambda a: self.network.head(features, a).squeeze(-1), steps, value)
+
+    def _from_table(self, outputs: Tensor, steps: Steps) -> ActionValues:
+        table = rearrange(outputs, "member ... choice -> member choice ...")
+        value = table[:, -1] if self.with_value else None
+        return ActionValues(lambda actions: pick(table, actions), steps, value)
 
     def first(self, steps: Steps, actions: Tensor) -> Tensor:
         """The first member's values, without the work of the others."""

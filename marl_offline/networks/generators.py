@@ -1,6 +1,7 @@
 """Generative models of continuous actions. `propose` turns standard normal noise into samples."""
 
 import torch
+from einops import rearrange
 from torch import Tensor
 
 from marl_offline.data.batching.batch import Steps
@@ -89,8 +90,8 @@ class Autoregressive(Deployable):
         """The log-probability of the logged actions' bins."""
         bins = ((steps.actions + 1) * (self.bins / 2)).long().clamp(0, self.bins - 1)
         table = self.logits(steps, steps.actions).log_softmax(-1)
-        chosen = table.gather(-1, bins.movedim(-1, 0)[..., None])[..., 0]
-        return (chosen.movedim(0, -1) * steps.legal).sum(-1)
+        chosen = table.gather(-1, rearrange(bins, "... dimension -> dimension ... 1"))
+        return (rearrange(chosen, "dimension ... 1 -> ... dimension") * steps.legal).sum(-1)
 
     def propose(self, steps: Steps, noise: Tensor) -> Tensor:
         """Inverts each dimension's distribution function, which is linear inside a bin."""

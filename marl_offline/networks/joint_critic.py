@@ -6,7 +6,6 @@ import torch
 from torch import Tensor
 
 from marl_offline.data.batching.batch import Steps
-from marl_offline.maths.distributions import pick
 from marl_offline.networks.critics import ActionValues, Critic
 from marl_offline.networks.layers import join
 from marl_offline.networks.network import Network
@@ -60,9 +59,7 @@ class JointCritic(Critic):
         else:
             teammates = (joint * present).flatten(-2)[..., None, :] * self.others
         if self.discrete:
-            table = self.network.head(features, teammates).movedim(-1, 1)
-            value = table[:, -1] if self.with_value else None
-            return ActionValues(lambda actions: pick(table, actions), steps, value)
+            return self._from_table(self.network.head(features, teammates), steps)
         return ActionValues(
             lambda actions: self.network.head(features, join([actions, teammates])).squeeze(-1),
             steps,

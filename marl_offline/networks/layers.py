@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from itertools import pairwise
 
 import torch
+from einops import rearrange
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -43,14 +44,16 @@ class Stacked(nn.Module):
 
     def pack(self, values: Tensor) -> Tensor:
         """`[ensemble, ..., agent, feature]` to `[ensemble, lane, row, feature]`."""
-        values = values if self.lanes == 1 else values.movedim(-2, 1)
+        if self.lanes > 1:
+            values = rearrange(values, "member ... agent feature -> member agent ... feature")
         return values.reshape(len(values), self.lanes, -1, values.shape[-1])
 
     def unpack(self, packed: Tensor, axes: tuple[int, ...]) -> Tensor:
         """The inverse of `pack`, where `axes` are the sizes of `[..., agent]`."""
         if self.lanes == 1:
             return packed.reshape(len(packed), *axes, -1)
-        return packed.reshape(len(packed), self.lanes, *axes[:-1], -1).movedim(1, -2)
+        by_agent = packed.reshape(len(packed), self.lanes, *axes[:-1], -1)
+        return rearrange(by_agent, "member agent ... feature -> member ... agent feature")
 
 
 @contextmanager

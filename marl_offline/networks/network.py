@@ -1,6 +1,6 @@
 """The per-agent network behind every policy and critic: a backbone, and then hidden layers."""
 
-import torch
+from einops import rearrange
 from torch import Tensor, nn
 
 from marl_offline.data.batching.batch import Steps
@@ -75,7 +75,7 @@ class Network(nn.Module):
 
 
 def _swap_batch_and_time(values: Tensor) -> Tensor:
-    return torch.transpose(values, -3, -4)
+    return rearrange(values, "... batch time agent feature -> ... time batch agent feature")
 
 
 def _through(stage: Backbone, inputs: Tensor, steps: Steps) -> Tensor:

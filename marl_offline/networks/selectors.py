@@ -3,10 +3,18 @@
 import math
 
 import torch
+from einops import rearrange
 from torch import Tensor
 
 from marl_offline.data.batching.batch import Steps
-from marl_offline.maths.distributions import Categorical, as_gumbel, best, choices
+from marl_offline.maths.distributions import (
+    Categorical,
+    as_gumbel,
+    best,
+    choice_first,
+    choice_last,
+    choices,
+)
 from marl_offline.maths.masked import exclude
 from marl_offline.maths.weights import best_of_n_shares, min_max_mix
 from marl_offline.networks.actors import Actor
@@ -24,7 +32,7 @@ def plausible(behaviour: Categorical, threshold: float) -> Tensor:
 def greedy(values: ActionValues, behaviour: Actor | None = None, threshold: float = 0) -> Tensor:
     """The legal discrete action of greatest mean value that `behaviour` finds plausible."""
     steps = values.steps
-    allowed = steps.legal.movedim(-1, 0)
+    allowed = choice_first(steps.legal)
     if behaviour is not None:
         allowed = plausible(behaviour(steps), threshold)
     return best(exclude(values(choices(steps.legal)).mean(0), allowed))
@@ -49,13 +57,13 @@ class Greedy(Deployable):
 
     def sample(self, steps: Steps, noise: Tensor, temperature: Tensor | float) -> Tensor:
         """In proportion to `μ exp(Q / temperature)`, among the same actions."""
-        allowed, noise = steps.legal.movedim(-1, 0), as_gumbel(noise)
+        allowed, noise = choice_first(steps.legal), as_gumbel(noise)
         if self.behaviour is not None:
             behaviour = self.behaviour(steps)
             allowed = plausible(behaviour, self.threshold)
-            noise = noise + behaviour.log_probs.movedim(0, -1)
+            noise = noise + choice_last(behaviour.log_probs)
         values = self.critic(steps)(choices(steps.legal)).mean(0)
-        return best(exclude(values + (temperature * noise).movedim(-1, 0), allowed))
+        return best(exclude(values + choice_first(temperature * noise), allowed))
 
 
 class LikeliestBest(Deployable):
@@ -72,7 +80,7 @@ class LikeliestBest(Deployable):
         return best(self._shares(steps))
 
     def sample(self, steps: Steps, noise: Tensor, temperature: Tensor | float) -> Tensor:
-        logits = self._shares(steps).clamp(min=1e-30).log().movedim(0, -1)
+        logits = choice_last(self._shares(steps).clamp(min=1e-30).log())
         return Categorical(logits, steps.legal).tempered(noise, temperature)
 
     def _shares(self, steps: Steps) -> Tensor:
@@ -92,6 +100,6 @@ class BestProposal(Deployable):
         self.noise_width = count * proposer.proposal_noise
 
     def act(self, steps: Steps, noise: Tensor) -> Tensor:
-        by_draw = noise.unflatten(-1, (self.count, -1)).movedim(-2, 0)
+        by_draw = rearrange(noise, "... (draw width) -> draw ... width", draw=self.count)
         proposals = self.proposer.propose(steps, by_draw)
         return best_action(proposals, min_max_mix(self.critic(steps)(proposals), self.pessimism))

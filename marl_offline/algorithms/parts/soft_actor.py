@@ -24,6 +24,6 @@ class Temperature(nn.Module):
         entropy = -draws.mean(draws.log_probs).detach()
         losses = {"entropy": batch.mean(entropy)}
         if self.learned is not None:
-            surplus = entropy + batch.now.legal.sum(-1)
-            losses["temperature_loss"] = batch.mean(self.learned().log() * surplus)
+            excess_entropy = entropy + batch.now.legal.sum(-1)
+            losses["temperature_loss"] = batch.mean(self.learned().log() * excess_entropy)
         return losses

@@ -6,6 +6,7 @@ import io
 import re
 from collections import deque
 from collections.abc import Iterable
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple, TextIO
@@ -103,11 +104,11 @@ class Reader:
                 low_memory=False,
             )
         except self.pandas.errors.ParserError as error:
-            reason = re.sub(r"(?<=line )\d+", lambda at: str(int(at[0]) + line), str(error))
-            raise InputError(f"Its rows do not fit its header: {reason.strip()}") from None
-        surplus = frame.pop(len(header)).notna().to_numpy()
-        if surplus.any() or (len(frame) and not isinstance(frame.index, self.pandas.RangeIndex)):
-            raise InputError(f"Line {line + 1 + surplus.argmax()} has more cells than the header.")
+            reason = _overlong_row(file, *found) or f"counting from below it, {error}".strip()
+            raise InputError(f"Its rows do not fit its header: {reason}") from None
+        beyond = frame.pop(len(header)).notna().to_numpy()
+        if beyond.any() or (len(frame) and not isinstance(frame.index, self.pandas.RangeIndex)):
+            raise InputError(f"Line {line + 1 + beyond.argmax()} has more cells than the header.")
         # Files that were pasted together repeat their header.
         again = frame[max(used)].to_numpy(object) == header[max(used)]
         frame.columns, frame.index = header, frame.index + line + 1
@@ -153,6 +154,17 @@ def _rows(lines: Iterable[str], separator: str) -> list[tuple[int, list[str]]]:
         return [(reader.line_num, row) for row in islice(reader, HEAD_ROWS)]
     except csv.Error:  # a whole line read as one huge cell
         return []
+
+
+def _overlong_row(file: TextIO, header_line: int, header: _Header) -> str | None:
+    file.seek(0)
+    separator, names, _ = header
+    reader = csv.reader(file, delimiter=separator, skipinitialspace=True)
+    with suppress(csv.Error):
+        for row in reader:
+            if reader.line_num > header_line and len(row) > len(names) + 1:
+                return f"line {reader.line_num} has {len(row)} cells, not {len(names)}."
+    return None
 
 
 def _last_line_notes(file: TextIO, header_line: int, header: _Header) -> list[str]:

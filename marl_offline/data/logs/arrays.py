@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any, Unpack
 
 import numpy as np
+from einops import rearrange
 
 from marl_offline.data.building.endings import ONGOING, apply_time_limit, as_flags, closed_ends
 from marl_offline.data.building.inference import observation_box, side_by_side
@@ -204,7 +205,7 @@ def _by_agent(values: Any, name: str, names: list[str] | None, count: int) -> li
             raise InputError(f"'{name}' should have arrays of one length for the agents {names}.")
         return [values[agent] for agent in names or ()]
     if values.shape[1:2] == (count,) and (count > 1 or values.ndim > 2):
-        return list(values.swapaxes(0, 1))
+        return list(rearrange(values, "step agent ... -> agent step ..."))
     if count == 1 or (name not in VECTOR_FIELDS and values.size == len(values)):
         return [values] * count
     raise InputError(f"'{name}' has shape {values.shape}, but should be [step, {count} agents].")

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from einops import rearrange
 
 from marl_offline.data.building.endings import ONGOING, apply_time_limit
 from marl_offline.data.building.steps import StepLog, assemble
@@ -22,11 +23,11 @@ from marl_offline.data.spaces import Array
 from marl_offline.data.transforms.holdouts import is_clock
 from marl_offline.errors import InputError
 from marl_offline.files import PathLike
-from marl_offline.keywords import Table
+from marl_offline.keywords import DataFrame
 
 
 def from_table(
-    frame: Table,
+    frame: DataFrame,
     mapping: LogMapping | PathLike | Mapping[str, Any],
     *,
     time_limit: int | None = None,
@@ -119,7 +120,8 @@ class _Table:
             anyone, names = slots.present.any(1, keepdims=True), [cells.titles("state")]
             holes["state"] = carry(rows["state"][:, None], anyone, names, timeline)
         if "legal" in cells:
-            masks = list(grid.spread(cells.flag_numbers("legal", slots.seen)).swapaxes(0, 1))
+            legal = grid.spread(cells.flag_numbers("legal", slots.seen))
+            masks = list(rearrange(legal, "step agent slot -> agent step slot"))
             acting = slots.present, slots.acted
             rows["legal"] = slot_masks(slots.team, masks, *acting, slots.steps, self.filler)
         return rows, holes

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from einops import rearrange
 
 from marl_offline.data.building.precision import with_dtype
 from marl_offline.data.building.rows import clipped, fit_width
@@ -98,9 +99,10 @@ def adopt_spaces(
 def refit_masks(legal: Array, source: Team, target: Team) -> Array:
     """`[row, agent, slot]` masks, moved from the slots of one team to those of another."""
     slots, parts = target.action_slots(), target.action_columns
-    by_part = legal.reshape(*legal.shape[:2], source.action_columns, -1)
+    by_part = rearrange(legal, "r a (part choice) -> r a part choice", part=source.action_columns)
     by_part = fit_width(by_part, slots.shape[1] // parts)
-    return fit_width(by_part.swapaxes(2, 3), parts).swapaxes(2, 3).reshape(-1, *slots.shape) & slots
+    by_choice = fit_width(rearrange(by_part, "r a part choice -> r a choice part"), parts)
+    return rearrange(by_choice, "r a choice part -> r a (part choice)") & slots
 
 
 def _side_by_side(observations: Array) -> Array:

@@ -8,6 +8,7 @@ that is too unlikely to be played twice.
 from functools import cached_property
 
 import numpy as np
+from einops import rearrange
 
 from marl_offline.data.dataset import Dataset
 from marl_offline.data.spaces import Array
@@ -141,7 +142,8 @@ def _bits(data: Dataset, rows: Array) -> float:
     if ((new & (values % 1 != 0)).mean(0) > 0.5).any():
         return RICH_BITS
     bits = []
-    for own in np.moveaxis(new, 0, -1):  # each run of equal values is one outcome of a column
+    # Each run of equal values is one outcome of a column.
+    for own in rearrange(new, "row agent column -> agent column row"):
         shares = np.diff(np.flatnonzero(own), append=own.size) / len(rows)
         bits.append(-(shares * np.log2(shares)).sum())
     return float(max(bits))

@@ -16,7 +16,7 @@ def share_of(share: float, total: int) -> int:
     return max(1, round(share * total))
 
 
-def sides(data: Dataset, share: float, by: SplitBy, order: Array) -> tuple[Array, Array]:
+def split_masks(data: Dataset, share: float, by: SplitBy, order: Array) -> tuple[Array, Array]:
     """`[episode]` masks of the two sides. `order` is a random permutation of the episodes."""
     count = share_of(share, data.episodes)
     if count >= data.episodes:

@@ -8,7 +8,7 @@ from pydantic import Field, model_validator
 
 from marl_offline.data.dataset import Dataset, Ending
 from marl_offline.data.spaces import Array
-from marl_offline.data.transforms.holdouts import SplitBy, share_of, sides
+from marl_offline.data.transforms.holdouts import SplitBy, share_of, split_masks
 from marl_offline.errors import InputError
 from marl_offline.settings import Count, Seed, Settings, Share
 
@@ -78,7 +78,7 @@ def take_subset(data: Dataset, subset: Subset) -> Dataset:
     # NumPy promises that RandomState's stream never changes, which resumed runs rely on.
     order = np.random.RandomState(subset.seed).permutation(data.episodes)
     if subset.holdout:
-        train, held = sides(data, subset.holdout, subset.by, order)
+        train, held = split_masks(data, subset.holdout, subset.by, order)
         order = order[(held if subset.part == "holdout" else train)[order]]
     if subset.best or subset.min_return is not None or subset.max_return is not None:
         order = _by_return(data, order, subset)

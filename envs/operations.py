@@ -50,14 +50,14 @@ class Operation(ABC):
         return self.frame
 
     def step(self, actions: Array) -> dict[str, Any]:
-        """Take `[copy, agent, 1]` actions. The cost is a mean over agents, as a return is."""
+        """Take `[copy, agent, 1]` actions. Each agent has its own reward and cost."""
         rewards, costs = self._advance(actions[..., 0])
         self.clock += 1
         self.frame = self._observe()
         return self.frame | {
             "rewards": rewards,
             "truncated": np.full(len(actions), self.clock >= self.warm_up + self.max_cycles),
-            "figures": {"cost": costs.mean(1)},
+            "figures": {"cost": costs},
         }
 
     def behaviour(self, name: str) -> Script:

@@ -66,18 +66,23 @@ class ParallelTask(ParallelEnv):
                 info["action_mask"] = self.frame["legal"][0, index].astype(np.int8)
             if "won" in self.frame:
                 info["won"] = bool(self.frame["won"][0])
-            if "figures" in self.frame:
-                info["figures"] = {k: float(v[0]) for k, v in self.frame["figures"].items()}
+            for name, values in self.frame.get("figures", {}).items():
+                if values.ndim == 1:  # the whole team's
+                    info.setdefault("figures", {})[name] = float(values[0])
+                else:
+                    info[name] = float(values[0, index])
         return infos
 
     def _allowed(self, agent: str, action: Any) -> Any:
         """As in mpe2, a continuous action is clipped and an unknown discrete one is refused."""
-        space = self.action_spaces[agent]
+        space, values = self.action_spaces[agent], np.ravel(action)
         if isinstance(space, spaces.Box):
-            return np.clip(action, space.low, space.high)
-        if not space.contains(action):
-            raise ValueError(f"The action {action!r} of {agent} is not in {space}.")
-        return action
+            is_numeric = values.dtype.kind in "biuf" and not np.isnan(values).any()
+            if is_numeric and values.size == space.low.size:
+                return values.reshape(space.shape).clip(space.low, space.high)
+        elif space.contains(action):
+            return action
+        raise ValueError(f"The action {action!r} of {agent} is not in {space}.")
 
     def _by_agent(self, values: Any) -> ByAgent:
         return dict(zip(self.possible_agents, values, strict=True))

@@ -148,8 +148,9 @@ class Signals(Operation):
             middle = BLOCK_PIXELS * (self.roads.places[junction] + 0.5)
             ahead, right = HEADINGS[approach], HEADINGS[(approach + 1) % 4]
             near, far = np.minimum(span, end)
-            corner = middle - near * ahead + (1 + (LANE_PIXELS + 1) * (lane == AHEAD)) * right
-            canvas.box(*corner, *((near - far) * ahead + LANE_PIXELS * right), colour)
+            top, left = middle - near * ahead + (1 + (LANE_PIXELS + 1) * (lane == AHEAD)) * right
+            height, width = (near - far) * ahead + LANE_PIXELS * right
+            canvas.box(top, left, height, width, colour)
 
         for row, column in BLOCK_PIXELS * self.roads.places:
             canvas.box(row + end - line, column, 2 * line, BLOCK_PIXELS, PALE)

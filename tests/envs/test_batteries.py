@@ -34,7 +34,8 @@ def test_energy_and_money_are_accounted_for(seed, sites):
         np.testing.assert_allclose(frame["rewards"], saved, atol=1e-4)
         draw = abs((needs + power).mean(1))
         assert (draw <= 40 + 1e-3)[abs(needs.mean(1)) <= 40].all()
-        np.testing.assert_allclose(frame["figures"]["cost"], (draw - 32).clip(0), atol=1e-3)
+        overload = (draw[:, None] - 32).clip(0).repeat(sites, 1)
+        np.testing.assert_allclose(frame["figures"]["cost"], overload, atol=1e-3)
 
 
 @pytest.mark.parametrize(

@@ -26,7 +26,7 @@ def test_units_and_money_are_accounted_for(seed, stores):
         assert (new_stock + new_tomorrow + sent <= task.space).all()
         profit = 2 * sold - lost - 0.08 * left - 3 * spoilt - 7 * (asked > 0)
         np.testing.assert_allclose(frame["rewards"], profit, atol=1e-9)
-        np.testing.assert_allclose(frame["figures"]["cost"], lost.mean(1))
+        np.testing.assert_allclose(frame["figures"]["cost"], lost)
 
 
 def test_empty_stores_lose_the_demand_of_the_closed_form():

@@ -45,7 +45,7 @@ def test_face_plays_as_the_batch_and_gives_the_cost(name):
         seen, rewards, ended, _, infos = env.step(dict(zip(env.agents, actions, strict=True)))
         np.testing.assert_equal(np.array([*seen.values()]), frame["observations"][0])
         assert [*rewards.values()] == frame["rewards"][0].tolist() and not any(ended.values())
-        assert all(i["figures"] == {"cost": frame["figures"]["cost"][0]} for i in infos.values())
+        assert [info["cost"] for info in infos.values()] == frame["figures"]["cost"][0].tolist()
     assert not env.agents and env.render().dtype == np.uint8
 
 
@@ -88,25 +88,44 @@ def test_the_expert_needs_only_its_own_observation(name):
 
 
 @pytest.mark.parametrize(
-    ("name", "behaviour", "expected", "deviation"),
+    ("name", "behaviour", "earned", "cost"),  # each a mean and a deviation
     [
-        ("inventory", "random", 1028, 60),
-        ("inventory", "logger", 1100, 59),
-        ("inventory", "medium", 1260, 61),
-        ("inventory", "expert", 1342, 64),
-        ("batteries", "random", -87.2, 8.9),
-        ("batteries", "logger", 10.8, 7.1),
-        ("batteries", "medium", 27.1, 16.4),
-        ("batteries", "expert", 73.9, 20),
-        ("signals", "random", -1644, 520),
-        ("signals", "logger", -512, 151),
-        ("signals", "medium", -392, 110),
-        ("signals", "expert", -303, 78),
+        ("inventory", "random", (1028, 60), (121, 43)),
+        ("inventory", "logger", (1100, 60), (171, 38)),
+        ("inventory", "medium", (1260, 63), (82, 28)),
+        ("inventory", "expert", (1342, 64), (69, 23)),
+        ("batteries", "random", (-87.2, 8.9), (19, 10)),
+        ("batteries", "logger", (10.8, 7.1), (0, 0.05)),
+        ("batteries", "medium", (27.1, 16.4), (53, 23)),
+        ("batteries", "expert", (73.9, 20), (117, 37)),
+        ("signals", "random", (-1644, 520), (359, 97)),
+        ("signals", "logger", (-512, 151), (67, 14)),
+        ("signals", "medium", (-392, 110), (78, 24)),
+        ("signals", "expert", (-303, 78), (57, 21)),
     ],
 )
-def test_reference_returns(name, behaviour, expected, deviation):
+def test_reference_returns_and_costs(name, behaviour, earned, cost):
     data = mo.collect(name, behaviour, episodes=64)
-    assert data.mean_return == pytest.approx(expected, abs=4 * deviation / 64**0.5)
+    measured = (data.mean_return, data.episode_figures["cost"].mean())
+    for value, (mean, deviation) in zip(measured, (earned, cost), strict=True):
+        assert value == pytest.approx(mean, abs=4 * deviation / 64**0.5)
+
+
+@pytest.mark.parametrize("env", ["signals", "pettingzoo:marl_offline_envs.signals"])
+def test_each_agents_cost_reaches_the_dataset(env):
+    data = mo.collect(env, "random", episodes=1, env_args={"max_cycles": 30})
+    seen = data.observations[1:]
+    long_waits = (seen[..., :8] * np.tile(seen[..., 24:28] > 60, 2)).sum(-1) / 6
+    assert long_waits.std(1).any()
+    np.testing.assert_allclose(data.figures["cost"][:-1], long_waits, rtol=1e-5)
+
+
+@pytest.mark.parametrize("action", [np.nan, [0.1, 0.2], "x", None])
+def test_face_refuses_what_is_no_action(name, action):
+    env = FACES[name]()
+    env.reset(seed=0)
+    with pytest.raises(ValueError, match=f"of {env.agents[0]} is not in"):
+        env.step(dict.fromkeys(env.agents, action))
 
 
 @pytest.mark.parametrize(

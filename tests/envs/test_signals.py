@@ -66,7 +66,7 @@ def test_vehicles_are_accounted_for_and_lights_keep_the_rules(seed, rows, column
         queues = new[..., QUEUES]
         np.testing.assert_allclose(frame["rewards"], -queues.sum(-1) / 6, rtol=1e-6)
         long_waits = (queues * np.tile(new[..., RED_SECONDS] > 60, 2)).sum(-1) / 6
-        np.testing.assert_allclose(frame["figures"]["cost"], long_waits.mean(1), rtol=1e-5)
+        np.testing.assert_allclose(frame["figures"]["cost"], long_waits, rtol=1e-5)
 
 
 def test_a_queue_starts_slowly_and_then_flows_fully():

@@ -77,6 +77,7 @@ class ArrayKeywords(TypedDict, total=False):
     lengths: ArrayLike | None
     state: ArrayLike | None
     next_state: ArrayLike | None
+    figures: Mapping[str, ArraysByAgent] | None
 
 
 class EnvKeywords(TypedDict, total=False):

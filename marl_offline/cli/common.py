@@ -92,7 +92,7 @@ def resumable(work: Callable[[], Any]) -> Callable[[], Any]:
 
 def dataset_result(data: Any, out: Any) -> dict[str, Any]:
     sizes = {"episodes": data.episodes, "steps": data.steps}
-    return sizes | {"mean_return": data.mean_return, "out": str(out)}
+    return sizes | {"mean_return": data.mean_return, **data.figure_summary(), "out": str(out)}
 
 
 def _lines(value: dict[str, Any], indent: str = "") -> Iterator[str]:

@@ -3,13 +3,15 @@
 They are laid out as rewards are, `[row, agent]`, and the team's is the mean over its agents.
 """
 
-from collections.abc import Mapping
-from typing import Annotated, Any, Literal
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
 from pydantic import BeforeValidator
 
 from marl_offline.data.spaces import Array
+from marl_offline.errors import InputError
 
 Rule = Literal["sum", "last", "mean", "max", "min"]  # how an episode combines its steps' values
 WON, WIN_RATE = "won", "win_rate"
@@ -23,20 +25,53 @@ WELL_KNOWN: dict[str, Rule] = {
 }
 
 
+class Reports(NamedTuple):
+    """A figure as it was logged."""
+
+    values: Array  # [step, agent], or [step, 1] for the team; NaN where there is none
+    rule: Rule
+
+
 def figure_name(key: str) -> str:
     """What a key or column is called as a figure. SMAC's word for a win becomes ours."""
     return WON if key == "battle_won" else key
+
+
+def usual_rule(key: str) -> Rule:
+    return WELL_KNOWN.get(key, "sum")
 
 
 def _with_rules(value: Any) -> Any:
     if isinstance(value, str):
         value = [name.strip() for name in value.split(",")]
     if isinstance(value, list | tuple):
-        return {str(name): WELL_KNOWN.get(str(name), "sum") for name in value}
+        return {str(name): usual_rule(str(name)) for name in value}
     return value
 
 
 Rules = Annotated[dict[str, Rule], BeforeValidator(_with_rules)]  # or just the names
+
+
+def stored_figures(
+    read: Callable[[str], Array | None], steps: int, agents: int
+) -> dict[str, Reports]:
+    """The well-known figures of a file. Whatever else bears such a name is passed over."""
+    found = {}
+    for key, rule in WELL_KNOWN.items():
+        with suppress(InputError):
+            values = read(key)
+            if values is None or values.dtype.kind not in "biuf" or len(values) != steps:
+                continue
+            if values.size in (steps, steps * agents):
+                values = np.where(np.isfinite(values), values, np.nan)
+                found[figure_name(key)] = Reports(values.reshape(steps, -1), rule)
+    return found
+
+
+def team_mean(values: Array) -> Array:
+    """`[step, 1]` over the agents that report, and NaN where none does."""
+    with np.errstate(invalid="ignore"):
+        return np.nansum(values, 1, keepdims=True) / (~np.isnan(values)).sum(1, keepdims=True)
 
 
 def combined(values: Array, lengths: Array, rule: Rule) -> Array:
@@ -64,10 +99,14 @@ def as_rows(values: Array, lengths: Array, rule: Rule) -> Array:
     if rule == "sum":
         return np.insert(np.where(np.isnan(values), 0, values), ends, 0, axis=0)
     own = combined(values, lengths, rule)
-    usual = np.nansum(own, 1, keepdims=True) / (~np.isnan(own)).sum(1, keepdims=True).clip(min=1)
+    usual = np.where(np.isnan(own).all(1, keepdims=True), 0, team_mean(own))
     rows = np.zeros((len(values) + len(lengths), values.shape[1]))
     rows[ends + np.arange(len(lengths)) - 1] = np.where(np.isnan(own), usual, own)
     return rows
+
+
+def figure_rows(figures: Mapping[str, Reports], lengths: Array) -> dict[str, Array]:
+    return {name: as_rows(values, lengths, rule) for name, (values, rule) in figures.items()}
 
 
 def team_totals(rows: Array, lengths: Array) -> Array:

@@ -13,6 +13,7 @@ from marl_offline.data.building.precision import stored_dtype
 from marl_offline.data.building.rows import build_dataset
 from marl_offline.data.building.slipped_flags import slipped_flag_notes
 from marl_offline.data.dataset import Dataset, Ending
+from marl_offline.data.figures import Reports, figure_rows
 from marl_offline.data.io.limits import allocate
 from marl_offline.data.spaces import Array, Box
 from marl_offline.data.team import Team
@@ -37,6 +38,7 @@ class StepLog:
     times: Array | None = None  # [step]
     sentinels: tuple[float, ...] | None = None
     fills: dict[str, Array] = field(default_factory=dict)  # the step of each filled cell
+    figures: dict[str, Reports] = field(default_factory=dict)
 
 
 class _Layout:
@@ -95,6 +97,7 @@ def assemble(log: StepLog, origin: dict[str, Any], clip_actions: bool = False) -
         endings=layout.endings,
         rewards=arrays.pop("rewards", None),
         **arrays,
+        figures=figure_rows(log.figures, layout.lengths),
         origin=origin,
         notes=tuple(notes),
         clip_actions=clip_actions,

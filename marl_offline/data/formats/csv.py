@@ -143,7 +143,7 @@ class Reader:
                 indices = [index for index in indices if index not in taken]
             if indices:
                 found[field] = indices
-                taken.update(indices)
+                taken.update(() if field == "figures" else indices)
         return found
 
 

@@ -8,6 +8,7 @@ from marl_offline.data.building.endings import ends_from_flags
 from marl_offline.data.building.inference import Sliceable, stored_actions, uniform_team
 from marl_offline.data.building.steps import StepLog, assemble
 from marl_offline.data.dataset import Dataset
+from marl_offline.data.figures import stored_figures
 from marl_offline.data.formats.hdf5 import has_keys, open_hdf5
 from marl_offline.data.spaces import Array
 from marl_offline.errors import InputError
@@ -42,6 +43,12 @@ def read(path: Path, time_limit: int | None) -> Dataset:
             steps,
             successors={"observations": file.get("next_observations")},
         )
+
+        def reported(key: str) -> Array | None:
+            own = "costs" if key == "cost" and "costs" in file else f"infos/{key}"
+            return file.read(own) if own in file else None
+
+        log.figures = stored_figures(reported, len(terminal), 1)
         if not timeout.any():
             log.unflagged_limit = time_limit
             if not time_limit and "timeouts" not in file and "next_observations" not in file:

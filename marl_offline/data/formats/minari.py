@@ -1,8 +1,8 @@
 """Minari datasets in HDF5, Arrow or Parquet: T + 1 observations for each episode."""
 
 import io
-from collections.abc import Callable, Iterator
-from contextlib import closing
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, suppress
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -14,6 +14,7 @@ from pydantic import BaseModel, Json
 from marl_offline.data.building.endings import as_flags
 from marl_offline.data.building.rows import build_dataset
 from marl_offline.data.dataset import Dataset, Ending
+from marl_offline.data.figures import WELL_KNOWN, figure_rows, stored_figures
 from marl_offline.data.formats import minari_spaces
 from marl_offline.data.formats.hdf5 import Hdf5, has_keys, open_hdf5
 from marl_offline.data.formats.minari_spaces import Keys, StoredSpace, hdf5_key, keyed_leaves
@@ -76,6 +77,7 @@ def read(path: Path, time_limit: int | None, clip_actions: bool = True) -> Datas
     kind = metadata.data_format
     source = _hdf5_episodes(main) if kind == "hdf5" else _arrow_episodes(folder, kind, shape[0])
     first, lengths, endings = 0, [], []
+    infos: dict[str, list[Array]] = {}
     with closing(source), np.errstate(over="ignore"):  # type: ignore[type-var]
         for index, episode in zip(range(episodes), source, strict=False):
             found, ending = _episode_rows(episode, index, space, keys, action)
@@ -89,11 +91,14 @@ def read(path: Path, time_limit: int | None, clip_actions: bool = True) -> Datas
                     rows["legal"] = allocate((*shape[:2], action.n), bool)
             for name, values in found.items():
                 rows[name][first : first + len(values), 0] = values
+            for key, values in _reported(episode, list(infos) if index else WELL_KNOWN):
+                infos.setdefault(key, []).append(values)
             first += size
             lengths.append(size - 1)
             endings.append(ending)
     if first != shape[0]:
         raise InputError(f"It has fewer than the {steps} steps that its metadata declares.")
+    figures = stored_figures({k: np.concatenate(v) for k, v in infos.items()}.get, steps, 1)
     origin = {"format": NAME} | metadata.model_dump(include=set(ORIGIN_KEYS))
     if metadata.env_spec:
         origin["env_id"] = metadata.env_spec.id
@@ -102,6 +107,7 @@ def read(path: Path, time_limit: int | None, clip_actions: bool = True) -> Datas
         lengths=np.array(lengths),
         endings=np.array(endings),
         **rows,
+        figures=figure_rows(figures, np.array(lengths)),
         origin=origin,
         clip_actions=clip_actions,
     )
@@ -161,6 +167,14 @@ def _episode_rows(
     ):
         raise InputError(f"The actions of episode {index} do not fit {action}.")
     return found, Ending.TERMINAL if terminal[-1] else Ending.TIMEOUT if timeout[-1] else Ending.CUT
+
+
+def _reported(episode: Episode, keys: Iterable[str]) -> Iterator[tuple[str, Array]]:
+    """What the infos hold for each step, leaving out the one from the reset."""
+    for key in keys:
+        with suppress(InputError):
+            if (values := episode(("infos", key))) is not None:
+                yield key, values[1:].ravel()
 
 
 def _flat(space: ActionSpace, values: Array) -> Array:

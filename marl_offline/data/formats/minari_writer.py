@@ -12,6 +12,7 @@ from marl_offline.data.formats.hdf5_writer import new_hdf5
 from marl_offline.data.formats.minari import HEADER, MAIN_FILE
 from marl_offline.data.formats.minari_spaces import Keys, describe, hdf5_key, keyed_leaves
 from marl_offline.data.spaces import ActionSpace, Array, Box, Discrete
+from marl_offline.data.text import listed
 from marl_offline.data.values import MASK_KEY
 from marl_offline.errors import InputError
 from marl_offline.files import PathLike, atomic, free_path
@@ -63,7 +64,9 @@ def write(data: Dataset, path: PathLike) -> tuple[int, int, list[str]]:
         f"{shortened.sum():,} episodes have no final observation, which Minari needs, so their "
         "last action and reward were left out."
     )
-    return len(kept), int(lengths.sum()), [note] * bool(shortened.any())
+    lost_figures = f"These figures were left out: {listed(list(data.figures))}."
+    notes = [note] * bool(shortened.any()) + [lost_figures] * bool(data.figures)
+    return len(kept), int(lengths.sum()), notes
 
 
 def _dataset_id(path: Path) -> str:

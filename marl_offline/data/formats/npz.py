@@ -7,6 +7,7 @@ from marl_offline.data.dataset import Dataset
 from marl_offline.data.formats import omar
 from marl_offline.data.formats.npy import read_member
 from marl_offline.data.logs.arrays import ARRAY_FIELDS, Reading, arrays_dataset
+from marl_offline.data.logs.figures import named_figures
 from marl_offline.data.logs.mapping import LogMapping
 from marl_offline.errors import InputError
 
@@ -24,10 +25,15 @@ def recognises(path: Path) -> bool:
 def read(path: Path, options: Reading, mapping: LogMapping, notes: list[str]) -> Dataset:
     with ZipFile(path) as archive:
         names = [name.removesuffix(".npy") for name in archive.namelist()]
-        found, unused = mapping.resolve(ARRAY_FIELDS, names, "array")
+        found, unused = mapping.resolve((*ARRAY_FIELDS, "figures"), names, "array")
+        found.pop("figures", None)
         for field, indices in found.items():
             if len(indices) > 1:
                 raise InputError(f"'{field}' should name one array, but matches {len(indices)}.")
         arrays = {field: read_member(archive, names[index]) for field, (index,) in found.items()}
+        figures = {
+            name: (read_member(archive, names[index]), rule)
+            for name, index, rule in named_figures(mapping, names)
+        }
     origin = mapping.origin(NAME) | {"file": path.name}
-    return arrays_dataset(arrays, mapping, options, origin, notes + unused)
+    return arrays_dataset(arrays, figures, mapping, options, origin, notes + unused)

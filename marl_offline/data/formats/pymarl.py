@@ -1,5 +1,6 @@
 """PyMARL episode buffers in HDF5: `[episode, slot, ...]` arrays padded to the step limit."""
 
+from functools import partial
 from pathlib import Path
 
 import h5py
@@ -10,7 +11,8 @@ from marl_offline.data.building.inference import stored_actions, uniform_team
 from marl_offline.data.building.rows import build_dataset
 from marl_offline.data.dataset import Dataset, Ending
 from marl_offline.data.episode_arrays import CHUNK_VALUES
-from marl_offline.data.formats.hdf5 import has_keys, open_hdf5
+from marl_offline.data.figures import figure_rows, stored_figures
+from marl_offline.data.formats.hdf5 import Hdf5, has_keys, open_hdf5
 from marl_offline.data.io.limits import allocate
 from marl_offline.data.spaces import Array, Discrete
 from marl_offline.errors import InputError
@@ -46,6 +48,8 @@ def read(path: Path, time_limit: int | None) -> Dataset:
             for key in ("obs", "actions", "reward", "avail_actions", "state")
             if key in file
         }
+        read_steps = partial(_steps, file, lengths, slots)
+        figures = stored_figures(read_steps, int(lengths[used].sum()), agents)
     present = np.pad(filled, ((0, 0), (0, 1)))[
         used[:, None] & (np.arange(slots + 1) <= lengths[:, None])
     ]
@@ -64,9 +68,22 @@ def read(path: Path, time_limit: int | None) -> Dataset:
         present=present[:, None],
         legal=legal if isinstance(action, Discrete) else None,
         state=rows.get("state"),
+        figures=figure_rows(figures, lengths[used]),
         origin={"format": NAME, "file": path.name},
         notes=(f"{empty:,} episodes without a step were dropped.",) if empty else (),
     )
+
+
+def _steps(file: Hdf5, lengths: Array, slots: int, key: str) -> Array | None:
+    """A value for each step, from an array that has one for each slot or for each episode."""
+    if key not in file:
+        return None
+    lengths = lengths.clip(min=0)
+    if file[key].shape not in ((len(lengths),), (len(lengths), 1)):
+        return _rows(file[key], lengths, slots)
+    values = np.zeros(lengths.sum())
+    values[np.cumsum(lengths[lengths > 0]) - 1] = file.read(key).ravel()[lengths > 0]
+    return values
 
 
 def _rows(source: h5py.Dataset, sizes: Array, slots: int) -> Array:

@@ -10,6 +10,7 @@ from marl_offline.data.building.endings import ONGOING, as_flags, ends_from_flag
 from marl_offline.data.building.inference import observation_box, stored_actions
 from marl_offline.data.building.steps import StepLog, assemble
 from marl_offline.data.dataset import Dataset, Ending
+from marl_offline.data.figures import WELL_KNOWN, stored_figures
 from marl_offline.data.io.failures import parse_header
 from marl_offline.data.io.limits import (
     array_bytes,
@@ -52,16 +53,21 @@ def read(path: Path, time_limit: int | None) -> Dataset:
         raise InputError(f"This Vault lacks {missing}, which OG-MARL's have.")
     leaves = {name: f"{name}." for name in REQUIRED}
     leaves |= {INFOS[key]: f"infos.{key}." for key in INFOS if key in structure["infos"]}
+    known = [key for key in WELL_KNOWN if key in structure["infos"]]
+    leaves |= {key: f"infos.{key}." for key in known if _is_array(structure["infos"], key)}
     length = int(_open(path, "vault_index")[0].read().result())
     if length < 1:
         raise InputError("It holds no steps.")
     steps = _read_leaves(path, leaves, length)
+    reported = {key: steps.pop(key) for key in known if key in steps}
     if "state" in steps and steps["state"].ndim == 2:
         steps["state"] = _without_padded_columns(steps["state"])
     team, notes = _unpadded_team(steps), []
+    figures = stored_figures(reported.get, len(steps["actions"]), len(team))
     if _has_prey(path, team):
         team, notes = team.part(range(len(team) - 1)), [PREY]
         steps = {name: v if name == "state" else v[:, :-1] for name, v in steps.items()}
+        figures = {k: v._replace(values=v.values[:, : len(team)]) for k, v in figures.items()}
     for name, width in (("observations", team.observation_width), ("actions", team.action_columns)):
         steps[name] = steps[name].reshape(*steps[name].shape[:2], -1)[..., :width]
 
@@ -72,12 +78,15 @@ def read(path: Path, time_limit: int | None) -> Dataset:
     stream_ends[stream_ends == ONGOING] = Ending.CUT
     # An agent that has left keeps its flag until the team's episode ends.
     left = flagged & np.roll(flagged & (ends == ONGOING)[:, None], 1, axis=0)
-    log = StepLog(
-        team, ends, steps | {"terminals": terminals, "present": ~left}, notes=tuple(notes)
-    )
+    steps |= {"terminals": terminals, "present": ~left}
+    log = StepLog(team, ends, steps, notes=tuple(notes), figures=figures)
     data = assemble(log, {"format": NAME, "file": "/".join(path.resolve().parts[-2:])})
     _keep_parting_observations(data, steps["observations"], left)
     return data
+
+
+def _is_array(infos: dict[str, Any] | list[str], key: str) -> bool:
+    return isinstance(infos, list) or not isinstance(infos[key], dict)
 
 
 def _padding(values: Array) -> Array:

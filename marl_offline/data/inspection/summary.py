@@ -41,6 +41,7 @@ def inspect(data: DataSource, **options: Unpack[InspectKeywords]) -> dict[str, A
         "transitions": data.transitions,
         "agents": len(data.team),
         "mean_return": data.mean_return,
+        **data.figure_summary(),
         "terminated": endings[Ending.TERMINAL],
         "truncated": endings[Ending.TIMEOUT],
         "unfinished": endings[Ending.CUT],
@@ -52,7 +53,11 @@ def inspect(data: DataSource, **options: Unpack[InspectKeywords]) -> dict[str, A
         "rewards": data.has_rewards,
         "masks": data.legal is not None,
         "lengths": _distribution(data.lengths),
-        "returns": _returns(data),
+        "returns": _finished(data, data.agent_returns) if data.has_rewards else None,
+        "figure_distributions": {
+            name: _finished(data, np.add.reduceat(values, data.first_rows, dtype=float))
+            for name, values in data.figures.items()
+        },
         "action_coverage": action_coverage(data),
         "columns": columns,
         "filled": data.filled,
@@ -65,10 +70,10 @@ def inspect(data: DataSource, **options: Unpack[InspectKeywords]) -> dict[str, A
     return summary
 
 
-def _returns(data: Dataset) -> dict[str, Any] | None:
-    if data.mean_return is None:
+def _finished(data: Dataset, totals: Array) -> dict[str, Any] | None:
+    """How `[episode, agent]` totals are spread over the finished episodes."""
+    if not len(finished := totals[data.endings != Ending.CUT]):
         return None
-    finished = data.agent_returns[data.endings != Ending.CUT]
     by_agent = dict(zip(data.team.names, finished.mean(0).tolist(), strict=True))
     return _distribution(finished.mean(1)) | {"by_agent": by_agent}
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import Any
 
+from marl_offline.data.figures import WIN_RATE, WON
 from marl_offline.data.text import listed, printable
 
 BAR_WIDTH = 40
@@ -15,6 +16,7 @@ def summary_text(summary: dict[str, Any]) -> str:
     sections = {
         "": _aligned(_overview(summary)),
         "Agents": _aligned(list(_agents(summary))),
+        "Figures of finished episodes": _aligned(list(_figures(summary))),
         "Columns": _columns(summary["columns"]),
         "Team return of finished episodes": list(_histogram(summary["returns"])),
         "Origin": _aligned([(k, f"{v!s:.200}") for k, v in summary["origin"].items() if v]),
@@ -42,6 +44,8 @@ def _overview(summary: dict[str, Any]) -> list[tuple[str, str]]:
     for name, key in (("mean_return", "returns"), ("mean_length", "lengths")):
         if distribution := summary[key]:
             rows.append((name, f"{distribution['mean']:.6g} ({_spread(distribution)})"))
+    if WIN_RATE in summary:
+        rows.append((WIN_RATE, f"{summary[WIN_RATE]:.6g}"))
     state = f"{summary['state_width']} values" if summary["state_width"] else "none"
     kept = [(key, "yes" if summary[key] else "none") for key in ("masks", "rewards")]
     rows += [("state", state), *kept]
@@ -52,6 +56,12 @@ def _overview(summary: dict[str, Any]) -> list[tuple[str, str]]:
         shares = ", ".join(f"{group['unpredicted']:.1%}" for group in groups)
         rows.append(("exploration", f"{shares} of actions follow no rule that was found"))
     return rows
+
+
+def _figures(summary: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    for name, own in summary["figure_distributions"].items():
+        if name != WON:
+            yield f"{name:.40}", f"{own['mean']:.6g} ({_spread(own)})" if own else "none finished"
 
 
 def _columns(columns: list[dict[str, Any]]) -> list[str]:

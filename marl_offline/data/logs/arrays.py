@@ -11,9 +11,11 @@ from marl_offline.data.building.endings import ONGOING, apply_time_limit, as_fla
 from marl_offline.data.building.inference import observation_box, side_by_side
 from marl_offline.data.building.steps import StepLog, assemble
 from marl_offline.data.dataset import Dataset
+from marl_offline.data.figures import Rule, figure_name, usual_rule
 from marl_offline.data.io.limits import check_agents
 from marl_offline.data.logs.attendance import Attendance
 from marl_offline.data.logs.boundaries import log_ends
+from marl_offline.data.logs.figures import known, true_figure
 from marl_offline.data.logs.filling import Filler, Timeline
 from marl_offline.data.logs.mapping import LogMapping, read_mapping
 from marl_offline.data.logs.rewards import LoggedRewards, true_rewards
@@ -49,17 +51,22 @@ def from_arrays(
 
     `more` holds `action_space`, which is required, and any of the arrays `terminated`,
     `truncated`, `episode`, `lengths`, `next_observations`, `present`, `legal`, `state` and
-    `next_state`. The arrays are copied.
+    `next_state`. `figures` holds more by name, such as a cost. The arrays are copied.
     """
     given = {"observations": observations, "actions": actions, "rewards": rewards} | more
     arrays = {name: given[name] for name in ARRAY_FIELDS if given.get(name) is not None}
+    named = more.pop("figures", None) or {}
+    if not isinstance(named, Mapping):
+        raise InputError("'figures' should hold arrays by name, as in {'cost': costs}.")
+    figures = {figure_name(str(key)): (own, usual_rule(str(key))) for key, own in named.items()}
     mapping = read_mapping({key: given[key] for key in more if key not in ARRAY_FIELDS})
     options = Reading.parse({"time_limit": time_limit, "clip_actions": clip_actions})
-    return arrays_dataset(arrays, mapping, options, {"format": "arrays"}, [])
+    return arrays_dataset(arrays, figures, mapping, options, {"format": "arrays"}, [])
 
 
 def arrays_dataset(
     given: dict[str, Any],
+    figures: Mapping[str, tuple[Any, Rule]],
     mapping: LogMapping,
     options: Reading,
     origin: dict[str, Any],
@@ -119,12 +126,20 @@ def arrays_dataset(
     )
     filler, ends = Filler(mapping), closed_ends(ends, log.unflagged_limit)
     _fill(log, own.get("legal"), ends != ONGOING, filler)
+    attendance = Attendance(acted, flags.get("terminated"), ends)
     if "rewards" in arrays:
         one = isinstance(given["rewards"], np.ndarray) and given["rewards"].size == steps
         shared = mapping.shared_rewards or (one and count > 1)
         logged = LoggedRewards("rewards", arrays["rewards"][..., 0], present & ~acted, shared)
-        attendance = Attendance(acted, flags.get("terminated"), ends)
         log.steps["rewards"] = true_rewards(logged, attendance, filler)
+    for name, (values, rule) in figures.items():
+        title = f"figures.{name}"
+        values = side_by_side(_by_agent(_numbers(values, title), title, names, count))
+        if values.shape[::2] != (steps, 1):
+            raise InputError(f"'{title}' should have one value for each of {steps} steps.")
+        values = np.where(present, known(values[..., 0], mapping), np.nan)
+        logged = LoggedRewards(name, values, present & ~acted, False)
+        log.figures[name] = true_figure(logged, rule, attendance, filler)
     filler.annotate(log)
     if len(arrays["observations"]) != steps:
         _separate_finals(log)

@@ -11,6 +11,7 @@ from typing import Any, Literal, Self
 import numpy as np
 from pydantic import ConfigDict, ValidationInfo, field_validator, model_validator
 
+from marl_offline.data.figures import Rules
 from marl_offline.data.spaces import ActionSpace, Array, Box, Discrete, MultiDiscrete
 from marl_offline.data.text import listed, natural_order, visible
 from marl_offline.errors import InputError, unknown
@@ -24,6 +25,7 @@ SINGLE_FIELDS = (*LABEL_FIELDS, "step", "rewards", "terminated", "truncated", "p
 TABLE_FIELDS = (
     *SINGLE_FIELDS,
     *("observations", "actions", "legal", "state", "next_observations", "next_state"),
+    "figures",
 )
 NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 SENTINEL = re.compile(r"-?9{3,}(\.9+)?|-?3276[78]|65535|-?2147483648|4294967296")  # usual codes
@@ -126,6 +128,7 @@ class LogMapping(Settings):
     state: Columns = "state"
     next_observations: Columns = "next_observations"
     next_state: Columns = "next_state"
+    figures: Rules | None = None
 
     @field_validator("missing", mode="before")
     @classmethod
@@ -172,7 +175,7 @@ class LogMapping(Settings):
 
     def names(self, field: str) -> list[str]:
         given = getattr(self, field)
-        return [given] if isinstance(given, str) else given or []
+        return [given] if isinstance(given, str) else list(given or ())
 
     def resolve(
         self, fields: Iterable[str], available: Sequence[str], what: str
@@ -194,15 +197,16 @@ class LogMapping(Settings):
                     )
                 if len({plain_name(available[index]) for index in indices}) < len(indices):
                     raise InputError(f"A {what} that matches '{name}' is there twice.")
-                for index in indices:
-                    owner = owners.setdefault(index, field)
+                for index in indices:  # a figure may be another field's too
+                    owner = field if field == "figures" else owners.setdefault(index, field)
                     if owner != field and "*" in "".join([name, *self.names(owner)]):
                         raise InputError(
                             f"The {what} '{available[index]}' matches both '{owner}' and "
                             f"'{field}'. List the names in full."
                         )
                     found.setdefault(field, []).append(index)
-        unused = [name for i, name in enumerate(available) if i not in owners and name.strip()]
+        used = {*owners, *found.get("figures", ())}
+        unused = [name for i, name in enumerate(available) if i not in used and name.strip()]
         return found, [f"These {what}s are not used: {listed(unused)}."] * bool(unused)
 
     def actions_of(self, agents: Sequence[str]) -> list[DeclaredActions]:

@@ -13,6 +13,7 @@ from marl_offline.data.logs.arrays import Reading
 from marl_offline.data.logs.attendance import Attendance
 from marl_offline.data.logs.cells import Cells
 from marl_offline.data.logs.episodes import Episodes
+from marl_offline.data.logs.figures import known, named_figures, true_figure, with_final
 from marl_offline.data.logs.filling import Filler, Timeline
 from marl_offline.data.logs.mapping import LogMapping, read_mapping
 from marl_offline.data.logs.rewards import LoggedRewards, true_rewards
@@ -85,6 +86,7 @@ class _Table:
                 grid.lost[kept],
             )
             log.steps["rewards"] = true_rewards(logged, attendance, self.filler)
+        self._add_figures(log, attendance)
         self._add_finals(log, rows, holes)
         log.times = grid.times[kept]
         log.sites = grid.sites[kept] if self._has_sites else None
@@ -125,6 +127,18 @@ class _Table:
             acting = slots.present, slots.acted
             rows["legal"] = slot_masks(slots.team, masks, *acting, slots.steps, self.filler)
         return rows, holes
+
+    def _add_figures(self, log: StepLog, attendance: Attendance) -> None:
+        slots, cells, grid, final = self.slots, self.cells, self.grid, self.slots.final
+        for name, index, rule in named_figures(cells.mapping, cells.header):
+            if (column := cells.parsed(index)).shape[1] != 1:
+                raise InputError(f"The figure '{name}' should hold one value in each row.")
+            own = known(np.where(slots.seen, column[:, 0], np.nan), cells.mapping)
+            dense = grid.spread(own, np.nan)
+            values, last = dense[~final], slots.steps[final]
+            values[last] = with_final(values[last], dense[final], rule)
+            logged = LoggedRewards(name, values, slots.watched[~final], False, grid.lost[~final])
+            log.figures[name] = true_figure(logged, rule, attendance, self.filler)
 
     def _add_finals(self, log: StepLog, rows: dict[str, Array], holes: dict[str, Array]) -> None:
         """Final observations come from the slots after the ends, or else from the successors."""

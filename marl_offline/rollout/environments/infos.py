@@ -16,12 +16,14 @@ def figures_in(moment: Moment, agents: list[str], asked: Iterable[str]) -> dict[
     """`[agent]` values by name, with NaN for an agent that reports none."""
     found: dict[str, Array] = {}
     wins = {} if math.isnan(moment.won) else {WON: moment.won}
-    infos = [(slice(None), moment.info), *enumerate(map(moment.infos.get, agents))]
-    for place, info in [*infos, (slice(None), wins)]:
-        for key, value, is_shared, required in _entries(info, asked):
+    everyone = slice(None)
+    own = enumerate(map(moment.infos.get, agents))
+    infos: list[tuple[int | slice, Any]] = [(everyone, moment.info), *own, (everyone, wins)]
+    for place, info in infos:
+        for key, value, required in _entries(info, asked):
             values = found.get(figure_name(key), np.full(len(agents), np.nan))
             try:
-                values[slice(None) if is_shared else place] = np.squeeze(value)
+                values[place] = np.squeeze(value)
             except (TypeError, ValueError):
                 if required:
                     raise InputError(
@@ -32,11 +34,11 @@ def figures_in(moment: Moment, agents: list[str], asked: Iterable[str]) -> dict[
     return found
 
 
-def _entries(info: Any, asked: Iterable[str]) -> Iterator[tuple[str, Any, bool, bool]]:
-    """Each key and value, whether it is the whole team's, and whether it has to be a number."""
+def _entries(info: Any, asked: Iterable[str]) -> Iterator[tuple[str, Any, bool]]:
+    """Each key and value, and whether it has to be a number."""
     if not isinstance(info, Mapping) or not info:
         return
-    yield from ((key, info[key], False, False) for key in WELL_KNOWN if key in info)
-    yield from ((key, info[key], False, True) for key in asked if key in info)
+    yield from ((key, info[key], False) for key in WELL_KNOWN if key in info)
+    yield from ((key, info[key], True) for key in asked if key in info)
     if isinstance(declared := info.get("figures"), Mapping):
-        yield from ((str(key), value, True, False) for key, value in declared.items())
+        yield from ((str(key), value, False) for key, value in declared.items())

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from marl_offline.data.building.rows import fit_width
-from marl_offline.data.figures import WELL_KNOWN, Rule, figure_name
+from marl_offline.data.figures import Rule, figure_name, usual_rule
 from marl_offline.data.spaces import Array
 from marl_offline.data.team import Team
 from marl_offline.data.transforms.alignment import refit_masks
@@ -71,7 +71,7 @@ class Environment(ABC):
     def rule(self, figure: str) -> Rule:
         """How an episode combines the values that its steps report."""
         asked = {figure_name(key): rule for key, rule in self.asked_figures.items()}
-        return (WELL_KNOWN | asked).get(figure, "sum")
+        return asked.get(figure, usual_rule(figure))
 
     @abstractmethod
     def reset(self, seeds: Sequence[int], with_state: bool = False) -> Frame:

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from stores import chain, load, said
 
 import marl_offline as mo
 from marl_offline.data.figures import as_rows, team_totals
-from stores import chain, load, said
 
 COSTS = np.arange(16.0).reshape(8, 2)  # episodes of 3, 1 and 4 steps
 TOTALS = [7.5, 6.5, 46]

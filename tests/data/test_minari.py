@@ -20,7 +20,7 @@ NESTED = spaces.Dict(
 )
 
 
-def create(storage, observation_space, action_space, observations, actions):
+def create(storage, observation_space, action_space, observations, actions, infos=None):
     """Eleven copies of a two-step episode, where episode `i` earns `i` a step."""
     episodes = [
         minari.data_collector.EpisodeBuffer(
@@ -29,6 +29,7 @@ def create(storage, observation_space, action_space, observations, actions):
             rewards=[float(index)] * 2,
             terminations=[False, index % 2 == 0],
             truncations=[False, True],
+            infos=infos,
         )
         for index in range(11)
     ]
@@ -40,6 +41,15 @@ def create(storage, observation_space, action_space, observations, actions):
         data_format=storage,
     )
     return mo.load_dataset("made-v0")
+
+
+@pytest.mark.parametrize("storage", ["hdf5", "arrow"])
+def test_infos_give_figures_without_those_of_the_reset(storage, tmp_path):
+    space, values = spaces.Discrete(3), np.arange(3)
+    data = create(storage, space, space, values, values[:2], {"cost": np.array([9.0, 1, 2])})
+    assert data.figure_summary() == {"figures": {"cost": 3}}
+    made = mo.convert(data, tmp_path / "out-v0", format="minari")
+    assert "These figures were left out: cost." in made["warnings"]
 
 
 @pytest.mark.parametrize("storage", ["hdf5", "arrow", "parquet"])

@@ -18,7 +18,7 @@ def padded(widths, rng):
     return values
 
 
-def write_vault(folder, observations, actions, rewards, state=None):
+def write_vault(folder, observations, actions, rewards, state=None, **infos):
     agents = observations.shape[1]
     leaves = {
         "observations": observations,
@@ -27,8 +27,9 @@ def write_vault(folder, observations, actions, rewards, state=None):
         "terminals": np.zeros((STEPS, agents), bool),
         "truncations": np.repeat(np.arange(STEPS)[:, None] % 3 == 2, agents, 1),
     }
-    structure = dict.fromkeys(leaves) | {"infos": [] if state is None else ["state"]}
-    leaves |= {} if state is None else {"infos.state": state}
+    infos |= {} if state is None else {"state": state}
+    structure = dict.fromkeys(leaves) | {"infos": list(infos)}
+    leaves |= {f"infos.{name}": values for name, values in infos.items()}
     stored = {f"{name}.": values[None] for name, values in leaves.items()}
     for leaf, values in (stored | {"vault_index": np.array([STEPS])}).items():
         store = {"driver": "ocdbt", "path": leaf, "base": f"file://{folder}/"}
@@ -53,6 +54,14 @@ def test_padding_gives_each_agent_its_own_widths(tmp_path, seed):
     assert (data.actions[data.is_step] == np.nan_to_num(taken, neginf=0)).all()
     assert (data.state[0] == state[0, np.isfinite(state[0])]).all()
     assert data.mean_return == 9
+
+
+def test_wins_and_costs_are_those_of_the_team(tmp_path):
+    rng = np.random.default_rng(0)
+    seen, taken = padded([16, 16, 16, 14], rng), padded([2] * 4, rng)
+    infos = {"battle_won": np.arange(STEPS) == 2, "cost": np.tile([1.0, 2, 3, 50], (STEPS, 1))}
+    data = mo.load_dataset(write_vault(tmp_path / "Good", seen, taken, [1] * 4, **infos))
+    assert data.figure_summary() == {"win_rate": 0.5, "figures": {"cost": 6}}
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import pytest
+from marl_offline_envs.inventory import Inventory
 from pettingzoo.utils import parallel_to_aec
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from toy_tasks import Coins, Scheduled
@@ -14,7 +15,7 @@ import marl_offline as mo
 class Metered(Scheduled):
     """Three steps, at which `a` costs the time and `b` ten times that."""
 
-    metadata, render_mode = {}, None  # noqa: RUF012
+    metadata, render_mode = {}, None
 
     def __init__(self):
         super().__init__(dict.fromkeys("ab", (0, 3, "truncated")))
@@ -63,12 +64,27 @@ def test_wins_are_the_episodes_that_were_paid(env, tmp_path):
     assert 0 < data.mean_return < 1
 
 
-def test_a_tasks_cost_is_stored_at_every_step():
-    made = {"episodes": 1, "env_args": {"max_cycles": 30}}
-    data = mo.collect("pettingzoo:marl_offline_envs.inventory", **made)
-    costs = data[0].figures["cost"]
-    assert costs.shape == (30, len(data.team)) and len(np.unique(costs)) > 2
-    assert data.figure_summary()["figures"]["cost"] == pytest.approx(costs.mean(1).sum())
+def charging(cost):
+    """The inventory task, with `cost(rewards)` for its cost."""
+
+    class Charging(Inventory):
+        def step(self, actions):
+            frame = super().step(actions)
+            return frame | {"figures": {"cost": cost(frame["rewards"])}}
+
+    return Charging
+
+
+@pytest.mark.parametrize("cost", [np.abs, lambda rewards: rewards[:, 1]])
+def test_a_batched_tasks_cost_is_stored_at_every_step(cost):
+    data = mo.collect(charging(cost), episodes=3)
+    assert (data.figures["cost"] == cost(data.rewards).reshape(data.rows, -1)).all()
+    assert data.figures["cost"].any()
+
+
+def test_a_batched_tasks_figure_needs_a_value_for_each_copy():
+    with pytest.raises(mo.InputError, match=r"'cost' has shape \(\)"):
+        mo.collect(charging(np.sum), episodes=3)
 
 
 def test_curves_and_tensorboard_have_the_figures(fit, tmp_path):

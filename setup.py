@@ -11,8 +11,10 @@ EXTRAS = {
     "mujoco": ["gymnasium-robotics>=1.4", "mujoco>=3.3,<4.3"],
     "onnx": ["onnx>=1.18", "onnxscript>=0.5"],
     "plots": ["matplotlib>=3.8.4"],
+    "rware": ["rware>=2.0"],
     "tables": ["pandas>=2.2.2", "pyarrow>=16"],
     "vault": ["tensorstore>=0.1.62"],
+    "vmas": ["vmas>=1.5.2,<2"],
 }
 TASKS = [
     "baird",

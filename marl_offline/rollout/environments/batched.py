@@ -38,7 +38,7 @@ class Batched(Environment):
         script = self.task.behaviour(name)
         return lambda frame, running, rng: script(frame.observations, rng)
 
-    def _frame(self, values: dict[str, Array]) -> Frame:
+    def _frame(self, values: dict[str, Any]) -> Frame:
         per_agent = values["observations"].shape[:2]
         never = np.zeros(per_agent[0], bool)
         terminated = values.get("terminated", never)

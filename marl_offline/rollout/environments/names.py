@@ -1,5 +1,6 @@
 """From the name of an environment to a function that makes it."""
 
+import re
 from collections.abc import Callable
 from functools import cache, partial
 from importlib.metadata import entry_points, packages_distributions, version
@@ -10,7 +11,14 @@ from marl_offline.errors import InputError, require, unknown
 from marl_offline.plugins import import_named
 
 GROUP = "marl_offline.envs"
-EXTRAS = {"mpe2": "mpe", "lbforaging": "foraging", "gymnasium_robotics": "mujoco"}
+EXTRAS = {
+    "gymnasium_robotics": "mujoco",
+    "lbforaging": "foraging",
+    "mpe2": "mpe",
+    "rware": "rware",
+    "vmas": "vmas",
+}
+SMACLITE = "git+https://github.com/uoe-agents/smaclite"
 Factory = Callable[..., Any]
 
 
@@ -63,14 +71,64 @@ def _gymnasium(target: str) -> Factory:
     return partial(gymnasium.make, spec, disable_env_checker=True)
 
 
-def _pymarl(target: str) -> Factory:
+def _class(target: str) -> Any:
     module, _, name = target.rpartition(".")
     if not module:
-        raise ValueError("the form is pymarl:package.module.Class.")
+        raise ValueError("name a class as package.module.Class.")
     return getattr(_module(module), name)
 
 
-KINDS = {"pettingzoo": _pettingzoo, "gymnasium": _gymnasium, "pymarl": _pymarl}
+def _registered(what: str, target: str, pattern: str) -> Any:
+    """Gymnasium's spec of a task, by its whole ID or the part of it that `pattern` marks."""
+    from gymnasium import registry
+
+    matches = filter(None, map(re.compile(pattern).fullmatch, registry))
+    ids = {match[1]: match[0] for match in matches}
+    if target not in ids and target not in ids.values():
+        raise unknown(what, target, ids)
+    return registry[ids.get(target, target)]
+
+
+def _rware(target: str) -> Factory:
+    from marl_offline.rollout.environments.adapters.rware import make_warehouse
+
+    _module("rware")
+    return partial(make_warehouse, _registered("warehouse", target, r"rware-(.+)-v\d+"))
+
+
+def _smaclite(target: str) -> Factory:
+    from marl_offline.rollout.environments.adapters.smaclite import make_battle
+
+    try:
+        _module("smaclite")
+    except InputError as error:
+        raise ImportError(f"{error} Install SMAClite with: pip install {SMACLITE}") from error
+    return partial(make_battle, _registered("map", target, r"smaclite/(.+)-v\d+"))
+
+
+def _vmas(target: str) -> Factory:
+    from marl_offline.rollout.environments.vmas import Vmas
+
+    vmas = _module("vmas")
+    if "." in target:
+        scenario = _class(target)
+        if not (isinstance(scenario, type) and hasattr(scenario, "make_world")):
+            raise TypeError("it is not a subclass of VMAS's BaseScenario.")
+        return partial(Vmas, scenario)
+    names = [*vmas.scenarios, *vmas.mpe_scenarios, *vmas.debug_scenarios]
+    if target not in names:
+        raise unknown("scenario", target, names)
+    return partial(Vmas, target)
+
+
+KINDS = {
+    "pettingzoo": _pettingzoo,
+    "gymnasium": _gymnasium,
+    "pymarl": _class,
+    "rware": _rware,
+    "smaclite": _smaclite,
+    "vmas": _vmas,
+}
 
 
 def package_version(name: str, env: Any) -> str | None:

@@ -46,9 +46,13 @@ def open_environment(
         first = _make(name or "the environment", factory, arguments) if factory else env
     # A factory may hold what no other process can take, so it stays here unless told.
     workers = options.env_workers or (None if name else 1)
-    environment = (
-        Batched(first) if _is_batched(first) else _copies(first, factory, arguments, workers)
-    )
+    environment: Environment
+    if isinstance(first, Batched):
+        environment = first
+    elif _is_batched(first):
+        environment = Batched(first)
+    else:
+        environment = _copies(first, factory, arguments, workers)
     environment.max_copies = options.env_copies or environment.max_copies
     environment.max_episode_steps = options.max_episode_steps
     environment.asked_figures = options.env_figures or {}

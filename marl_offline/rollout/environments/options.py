@@ -6,11 +6,18 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field
 
 from marl_offline.data.figures import Rules
+from marl_offline.errors import InputError
 from marl_offline.settings import Count, Settings
 
 MAX_EPISODE_STEPS = 10_000
 # A policy keeps these, so that it can be evaluated as its run was set up.
 RECORDED = ("env_args", "team", "others", "max_episode_steps", "env_figures")
+
+
+def require_step_limit(name: str, value: Any) -> None:
+    """Checks an argument of another package's task, where None sets no limit of the user's."""
+    if value is not None and (type(value) is not int or value < 1):
+        raise InputError(f"{name} should be a whole number of steps above 0, not {value!r}.")
 
 
 def _as_text(value: Any) -> Any:

@@ -26,6 +26,20 @@ def team_of(env: Any) -> Team:
     return Team(agents=tuple(agents))
 
 
+def from_old_gym(space: Any) -> Any:
+    """The same space in Gymnasium's classes, if it is of a kind that we know."""
+    if hasattr(space, "low"):
+        return spaces.Box(space.low, space.high, dtype=space.low.dtype)
+    match type(space).__name__:
+        case "Discrete":
+            return spaces.Discrete(int(space.n))
+        case "MultiDiscrete":
+            return spaces.MultiDiscrete(space.nvec)
+        case "Dict":
+            return spaces.Dict({key: from_old_gym(part) for key, part in space.items()})
+    return space
+
+
 def observation_space(space: Any) -> Space:
     if isinstance(space, spaces.Box | spaces.MultiBinary):
         if space.dtype == "uint8":

@@ -19,13 +19,6 @@ D4RL_RETURNS = {
 }
 
 
-def adapt_gymnasium(env: Any) -> Adapter:
-    if not isinstance(env.action_space, spaces.Tuple):
-        return SingleAgent(env)
-    is_foraging = any(c.__module__.startswith("lbforaging.") for c in type(env.unwrapped).__mro__)
-    return Foraging(env) if is_foraging else TupleTeam(env)
-
-
 class SingleAgent(Adapter):
     def __init__(self, env: Any) -> None:
         super().__init__(env)
@@ -80,7 +73,7 @@ class TupleTeam(Adapter):
         return {}
 
     def _out_of_time(self) -> bool:
-        """Such tasks, as rware does, often report their own step limit as `terminated`."""
+        """Such tasks often report their own step limit as `terminated`."""
         return self.steps == getattr(self.env.unwrapped, "max_steps", None)
 
 

@@ -32,15 +32,12 @@ def make_seeded(factory: Callable[..., Any], seed: int) -> Any:
 
 def _action_space(space: Any) -> ActionSpace:
     """These tasks declare spaces of the old gym, whose classes are not Gymnasium's."""
-    from gymnasium import spaces  # training alone loads no Gymnasium
+    # Training alone loads no Gymnasium.
+    from marl_offline.rollout.environments.spaces import action_space, from_old_gym
 
-    from marl_offline.rollout.environments.spaces import action_space
-
-    if hasattr(space, "low"):
-        return action_space(spaces.Box(space.low, space.high, dtype=space.low.dtype))
-    if type(space).__name__ == "Discrete":
-        return Discrete(n=int(space.n))
-    raise InputError(f"PyMARL actions of the kind {type(space).__name__} are not supported.")
+    if not hasattr(space, "low") and type(space).__name__ != "Discrete":
+        raise InputError(f"PyMARL actions of the kind {type(space).__name__} are not supported.")
+    return action_space(from_old_gym(space))
 
 
 def _reseed(distributions: Iterable[Any], rng: np.random.Generator) -> None:

@@ -57,7 +57,7 @@ class Duel(gymnasium.Env):
 @pytest.fixture
 def stand_in(monkeypatch):
     monkeypatch.setitem(sys.modules, "smaclite", ModuleType("smaclite"))
-    for name in ("duel", "2s3z"):
+    for name in ("duel", "2s3z", "custom"):
         spec = EnvSpec(f"smaclite/{name}-v0", Duel, kwargs={"name": name})
         monkeypatch.setitem(gymnasium.registry, spec.id, spec)
 
@@ -116,6 +116,7 @@ def test_training_reports_the_win_rate(stand_in, fit):
         (DUEL, {"time_limt": 5}, "unexpected keyword argument 'time_limt'"),
         (DUEL, {"time_limit": 0}, "time_limit should be a whole number"),
         (DUEL, {"map_file": "a.json"}, "smaclite:custom"),
+        ("smaclite:custom", {"map_file": "a.json"}, "no file a.json"),
     ],
 )
 def test_mistakes_are_named(stand_in, env, arguments, message):

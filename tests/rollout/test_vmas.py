@@ -93,6 +93,7 @@ def test_the_command_line(cli, tmp_path):
         ("vmas:balanse", {}, "Did you mean 'balance'"),
         ("vmas:json.JSONDecoder", {}, "BaseScenario"),
         ("vmas:balance", {"agents": 2}, "'agents': 2} passed but not used"),
+        ("vmas:balance", {"n_agents": 1}, "assert self.n_agents > 1"),
         ("vmas:balance", {"num_envs": 2}, "Set env_copies"),
         ("vmas:balance", {"seed": 2}, "Set seed"),
         ("vmas:balance", {"device": "cuda"}, "device=cpu"),

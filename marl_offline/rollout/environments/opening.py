@@ -1,6 +1,7 @@
 """Opens an environment that is given by name, as an instance or as a factory."""
 
 import json
+import traceback
 from collections.abc import Mapping
 from contextlib import ExitStack
 from functools import partial
@@ -71,7 +72,8 @@ def _make(name: str, factory: Factory, arguments: Mapping[str, Any]) -> Any:
     try:
         return _instance(factory, arguments, 0 if hasattr(factory, "get_env_info") else None)
     except (TypeError, ValueError, LookupError, AssertionError, ImportError, Error) as error:
-        raise InputError(f"Cannot make {name} with env_args {dict(arguments)}: {error}") from error
+        cause = str(error) or traceback.extract_tb(error.__traceback__)[-1].line  # a bare assert
+        raise InputError(f"Cannot make {name} with env_args {dict(arguments)}: {cause}") from error
 
 
 def _instance(factory: Factory, arguments: Mapping[str, Any], seed: int | None) -> Any:

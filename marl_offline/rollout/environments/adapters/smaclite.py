@@ -2,6 +2,7 @@
 
 import io
 from contextlib import redirect_stdout
+from pathlib import Path
 from typing import Any
 
 import gymnasium
@@ -40,6 +41,8 @@ def make_battle(
     require_step_limit("time_limit", time_limit)
     if (map_file is None) == (spec.name == "custom"):
         raise ValueError("map_file and smaclite:custom need each other.")
+    if map_file and not Path(map_file).is_file():
+        raise ValueError(f"there is no file {map_file}.")
     own: dict[str, Any] = {"map_file": map_file, "use_cpp_rvo2": use_cpp_rvo2}
     with redirect_stdout(io.StringIO()):  # every copy would announce its collision library
         return gymnasium.make(

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from marl_offline.data.logs.table import from_table as from_table
     from marl_offline.data.transforms.subsets import split as split
     from marl_offline.errors import DataWarning as DataWarning
+    from marl_offline.errors import EngineWarning as EngineWarning
     from marl_offline.errors import InputError as InputError
     from marl_offline.errors import TrainingError as TrainingError
     from marl_offline.estimation.estimate import estimate as estimate
@@ -38,6 +39,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "Dataset": "data.dataset",
     "DataWarning": "errors",
+    "EngineWarning": "errors",
     "InputError": "errors",
     "Learner": "training.learner",
     "Policy": "policy",

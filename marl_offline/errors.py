@@ -22,6 +22,12 @@ class EngineWarning(UserWarning):
     """An update runs eagerly, because a faster engine could change its result."""
 
 
+def brief(value: object) -> str:
+    """The start of a value's repr, on one line."""
+    lines = repr(value).splitlines() or [""]
+    return lines[0][:80] + "..." * (len(lines) > 1 or len(lines[0]) > 80)
+
+
 def unknown(what: str, name: str, known: Iterable[str]) -> InputError:
     """An error for a name that does not exist, with the nearest one that does."""
     choices = sorted(known)

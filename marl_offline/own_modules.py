@@ -2,12 +2,11 @@
 
 import sys
 from collections.abc import Mapping
-from importlib.metadata import entry_points
 from types import ModuleType
 from typing import Any
 
 from marl_offline.errors import InputError
-from marl_offline.plugins import import_named, module_of, script_name
+from marl_offline.plugins import import_named, load_plugins, module_of, not_imported, script_name
 
 PARTS = ("algo", "backbone", "critic_backbone", "critic_head", "mixer")  # take `module:Class`
 
@@ -41,13 +40,9 @@ def require_parts(stored: Mapping[str, Any]) -> None:
     """Refuse a file's settings if validating them would import a module."""
     for key, path in class_paths(stored).items():
         if not _module(path):
-            _load_plugins()
+            load_plugins()
         if not _module(path):
-            module = path.partition(":")[0]
-            raise InputError(
-                f"This needs the {key} {path}, and a file never causes an import. Add "
-                f"modules={module} to the command, or import {module} in Python."
-            )
+            raise not_imported(key, path)
 
 
 def imported_class(value: Any) -> type | None:
@@ -73,10 +68,3 @@ def importable_path(part: type) -> str:
 def _module(path: str) -> ModuleType | None:
     name = path.partition(":")[0]
     return sys.modules.get("__main__" if name == script_name() else name)
-
-
-def _load_plugins() -> None:
-    installed = entry_points()
-    for group in (group for group in installed.groups if group.startswith("marl_offline.")):
-        for plugin in installed.select(group=group):
-            plugin.load()

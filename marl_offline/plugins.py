@@ -11,7 +11,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, Generic, TypeVar
 
-from marl_offline.errors import InputError, unknown
+from marl_offline.errors import InputError, brief, unknown
 
 Part = TypeVar("Part")
 
@@ -29,6 +29,15 @@ def import_named(module: str) -> ModuleType:
         return import_module(module)
     except (ImportError, SyntaxError) as error:
         raise InputError(f"Cannot import {module}: {error}") from error
+
+
+def not_imported(kind: str, name: str) -> InputError:
+    """The error for a stored name, or `module:Class`, whose module the user has not named."""
+    module = name.partition(":")[0] if ":" in name else "ITS_MODULE"
+    return InputError(
+        f"This needs the {kind} {name}, and a file never causes an import. Add "
+        f"modules={module} to the command, or import {module} in Python."
+    )
 
 
 def script_name() -> str:
@@ -82,10 +91,15 @@ class Registry(Generic[Part]):
             choice = self._imported(choice) or getattr(import_named(module), name, None)
             if choice is None:
                 raise InputError(f"The module {module} has no '{name}'.")
+        if isinstance(choice, self.base):
+            raise InputError(
+                f"Give the class {type(choice).__name__} as the {self.kind}, and not an instance: "
+                "a run makes its own, in the sizes that it needs."
+            )
         if not (isinstance(choice, type) and issubclass(choice, self.base)):
             raise InputError(
                 f"The {self.kind} should be a name, module:Class or a subclass of "
-                f"{self.base.__name__}, not {choice!r:.80}."
+                f"{self.base.__name__}, not {brief(choice)}."
             )
         if choice.__module__.startswith("marl_offline.") and choice in self.named.values():
             return next(name for name, part in self.named.items() if part is choice)
@@ -96,19 +110,15 @@ class Registry(Generic[Part]):
         """The class of a stored name, whose module the user must have imported or installed."""
         if ":" not in name:
             if name not in self.named:
-                _load_plugins()
+                load_plugins()
             if name not in self.named and name not in self.installed():
                 raise unknown(self.kind, name, [*self.named, "MODULE:CLASS"])
             return self.named[name]
         if not (found := self._imported(name)):
-            _load_plugins()
+            load_plugins()
             found = self._imported(name)
         if not found:
-            module = name.partition(":")[0]
-            raise InputError(
-                f"This needs the {self.kind} {name}, and a file never causes an import. Add "
-                f"modules={module} to the command, or import {module} in Python."
-            )
+            raise not_imported(self.kind, name)
         return found
 
     def _imported(self, name: str) -> type[Part] | None:
@@ -121,7 +131,7 @@ class Registry(Generic[Part]):
         return found if found and issubclass(found, self.base) and not is_library else None
 
 
-def _load_plugins() -> None:
+def load_plugins() -> None:
     """An installed algorithm may bring its own networks."""
     for kind in ("algorithms", "backbones", "mixers", "critic_heads"):
         for plugin in entry_points(group=f"marl_offline.{kind}"):

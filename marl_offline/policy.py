@@ -354,7 +354,8 @@ def load_policy(
 def read_policy(place: Path) -> Policy:
     path = place / FILE_NAME if place.is_dir() else place
     if not path.is_file():
-        raise InputError(f"There is no trained policy at {path}.")
+        hint = " Repeat the run's command to restore it." * (place / "config.yaml").is_file()
+        raise InputError(f"There is no trained policy at {path}.{hint}")
     header, tensors = read_tensors(path, "policy", VERSION)
     stored = header["layout"]
     entities = stored.get("entities") and Entities.model_validate(stored["entities"])

@@ -9,7 +9,7 @@ import yaml
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 from pydantic_core import ErrorDetails
 
-from marl_offline.errors import InputError, unknown
+from marl_offline.errors import InputError, brief, unknown
 from marl_offline.files import PathLike, expanded
 from marl_offline.foreign_names import FOREIGN_NAMES
 
@@ -66,7 +66,7 @@ class Settings(BaseModel):
         reason = ", or ".join(dict.fromkeys(map(_reason, same_key)))
         if not key:
             raise InputError(f"Bad settings: {reason}.")
-        raise InputError(f"Bad value {first['input']!r:.80} for '{key}': {reason}.")
+        raise InputError(f"Bad value {brief(first['input'])} for '{key}': {reason}.")
 
 
 def _unknown_setting(prefix: str, name: str, known: list[str]) -> InputError:
@@ -162,7 +162,8 @@ def read_yaml(path: PathLike) -> dict[str, Any]:
     """The `key: value` pairs of a YAML file."""
     path = expanded(path)
     if not path.is_file():
-        raise InputError(f"There is no settings file at {path}.")
+        hint = " Other settings go by name, as in algo=icq." * (not path.suffix)
+        raise InputError(f"There is no settings file at {path}.{hint}")
     if path.stat().st_size > MAX_YAML_BYTES:
         raise InputError(f"{path} is over {MAX_YAML_BYTES >> 20} MiB, too large for settings.")
     values = _parse_yaml(path.read_bytes(), str(path))
@@ -175,7 +176,7 @@ def read_config(config: PathLike | Mapping[str, Any] | None) -> dict[str, Any]:
     """The settings of a YAML file, or of a dict that stands for one."""
     if not isinstance(config, str | os.PathLike | Mapping | None):
         raise InputError(
-            f"Expected a YAML file or a dict of settings, not {config!r:.60}. Pass anything else "
+            f"Expected a YAML file or a dict of settings, not {brief(config)}. Pass anything else "
             "by keyword, as in data=..."
         )
     return merge(config) if isinstance(config, Mapping) else read_yaml(config) if config else {}

@@ -8,6 +8,9 @@ from pathlib import Path
 from typing import Any, get_args, get_type_hints, is_typeddict
 
 import pytest
+import torch
+from safetensors.torch import load_file
+from torch import nn
 
 import marl_offline as mo
 from marl_offline import keywords
@@ -166,6 +169,35 @@ def test_a_dict_plans_the_sweep_of_its_file(data, tmp_path):
 def test_another_librarys_name_is_answered_with_ours(call, ours):
     with pytest.raises(mo.InputError, match=re.escape(f"Did you mean {ours}")):
         call()
+
+
+@pytest.mark.parametrize(
+    ("call", "answer"),
+    [
+        (lambda data: mo.train("icq", data=data), "as in algo=icq"),
+        (lambda data: mo.train(data=data, backbone=nn.Sequential(nn.ReLU())), "not an instance"),
+        (lambda data: mo.sweep(base={"data": data}), "data.save(PATH)"),
+    ],
+)
+def test_a_likely_slip_is_answered_in_one_line(call, answer, data):
+    with pytest.raises(mo.InputError, match=re.escape(answer)) as caught:
+        call(data)
+    assert "\n" not in str(caught.value)
+
+
+def test_a_lost_policy_comes_back_as_its_error_says(data, tmp_path):
+    mo.train(SMALL, data=data, out=tmp_path)
+    written = load_file(file := tmp_path / "policy.safetensors")
+    file.unlink()
+    with pytest.raises(mo.InputError, match="Repeat the run's command"):
+        mo.load_policy(tmp_path)
+    mo.train(SMALL, data=data, out=tmp_path)
+    torch.testing.assert_close(load_file(file), written, rtol=0, atol=0)
+
+
+def test_the_python_page_names_everything_public():
+    page = (Path(__file__).parents[1] / "docs/python.md").read_text("utf-8")
+    assert [name for name in mo.__all__ if not re.search(rf"`{name}[`(]", page)] == []
 
 
 def test_foreign_names_lead_to_settings_that_exist():

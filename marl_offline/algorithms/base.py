@@ -118,7 +118,7 @@ class Algorithm(nn.Module):
 
         It is `[B, T, 1]` after a mixer, and otherwise each agent's own estimate. This default
         averages the ensemble of the algorithm's `QLearning`, or else its one `Critic`, through
-        any built-in mixer. Without either, it reads its one `Value`.
+        its configured mixer. Without either, it reads its one `Value`.
         """
         targets = {pair.target for pair in self.target_pairs}
         return team_value_of({k: v for k, v in self.named_children() if v not in targets}, steps)

@@ -13,6 +13,7 @@ from marl_offline.data.transforms.alignment import Alignment
 from marl_offline.errors import InputError
 from marl_offline.files import PathLike, expanded
 from marl_offline.own_modules import require_parts
+from marl_offline.plugins import not_imported
 from marl_offline.policy import load_policy
 from marl_offline.training.fitting import windows_for
 from marl_offline.training.learner import Learner
@@ -46,10 +47,7 @@ class TrainedRun:
     def _algorithm(self) -> type[Algorithm]:
         name = self.settings["algo"]
         if ":" not in name and name not in registered():
-            raise InputError(
-                f"This needs the algorithm {name}, and a file never causes an import. Add "
-                "modules=MODULE for the module that defines it, or import that in Python."
-            )
+            raise not_imported("algorithm", name)
         return find_algorithm(name)
 
     def _unfinished(self, sign: str) -> InputError:

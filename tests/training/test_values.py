@@ -5,9 +5,10 @@ import pytest
 import torch
 from gymnasium import spaces
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from torch import nn
 
 import marl_offline as mo
-from marl_offline.algorithms import find_algorithm
+from marl_offline.algorithms import Algorithm, find_algorithm
 
 SMALL = {"hidden": [16], "batch_size": 32, "eval_episodes": 3, "log_values": True}
 
@@ -120,3 +121,21 @@ def test_what_is_missing_is_refused_before_training(tmp_path):
     with pytest.raises(mo.InputError, match="log_values need an environment"):
         mo.train(**settings | {"env": None})
     assert "critic_estimate" in mo.train(**settings, algo="iql").history[-1]  # reads no state
+
+
+class Doubling(nn.Module):
+    def __init__(self, agents, state_width):
+        super().__init__()
+        self.factor = nn.Parameter(torch.tensor(2.0))
+
+    def forward(self, values, state):
+        return self.factor * values.sum(1, keepdim=True)
+
+
+@pytest.mark.parametrize("mixer", ["pooled", Doubling])
+def test_the_default_team_value_goes_through_any_configured_mixer(mixer):
+    data = mo.collect(Ring, episodes=3)
+    learner = mo.Learner.create("qmix_cql", data, mixer=mixer, hidden=[8], batch_size=4)
+    algorithm, steps = learner.algorithm, learner.sampler.draw().now
+    mixed = algorithm.mixer(steps)(algorithm.critic(steps).logged).mean(0)
+    torch.testing.assert_close(Algorithm.team_value(algorithm, steps), mixed)

@@ -171,5 +171,6 @@ def _plain(values: dict[str, Any]) -> dict[str, Any]:
         return to_jsonable_python(values, fallback=_class_path)
     except (PydanticSerializationError, ValueError) as error:
         raise InputError(
-            f"A sweep takes plain values, with datasets and environments by name. {error}"
+            "A sweep takes plain values, with environments by name, and datasets by path, as "
+            f"after data.save(PATH). {error}"
         ) from None

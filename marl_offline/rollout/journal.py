@@ -29,6 +29,7 @@ from marl_offline.rollout.episodes import Rows
 from marl_offline.rollout.stores import EpisodeStore, dataset_of, rows_in
 
 SAVE_SECONDS = 1.0  # the most work that finished episodes wait for before they are saved
+FIGURES = "env_figures"  # in the origin of every collection since format 2
 UNFINISHED = "This collection was interrupted. Repeat its command to finish it."
 
 
@@ -123,7 +124,14 @@ class Journal(Log):
                 f"{path} holds an interrupted collection with another {change.key}: "
                 f"{change.was!s:.80}. Repeat its settings, or choose another path."
             )
+        if FIGURES not in data.origin:
+            self.origin.pop(FIGURES, None)
         return data
+
+    def _joined(self, *notes: str) -> Dataset:
+        """Episodes of format 1 have no figures, and zeros for them would falsify the means."""
+        data = super()._joined(*notes)
+        return data if FIGURES in self.origin else data.changed(figures={})
 
     def _keep_unfinished(self) -> None:
         if self.episodes and not native.recognises(self.out):

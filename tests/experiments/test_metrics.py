@@ -67,6 +67,16 @@ def test_bad_options_are_refused(word, message, folder, cli):
     assert code and message in error
 
 
+def test_a_run_without_the_metric_is_counted_apart(folder, tmp_path):
+    copy = SweepFolder(shutil.copytree(folder, tmp_path / "sweep"))
+    cell = next(cell for cell in copy.read_plan().cells if cell.dataset == "d")
+    result = {"evaluation": {"mean_return": 0}}
+    copy.cell(cell.name).write(Record(identity=cell.identity, status="done", result=result))
+    made = mo.report(copy.path, metric="cost", figures=False)
+    assert [(row["n"], row["mean_value"]) for row in made["summary"]] == [(2, 3), (3, 22)]
+    assert "1 of 6 runs recorded no cost" in (copy.path / "report/report.md").read_text("utf-8")
+
+
 def test_a_version_1_sweep_has_only_returns(tmp_path):
     old = shutil.copytree(Path(__file__).parents[1] / "fixtures/sweep_v1", tmp_path / "sweep")
     with pytest.raises(mo.InputError, match=r"Choose from: return\.$"):

@@ -109,8 +109,16 @@ def test_ctrl_c_leaves_a_dataset_that_the_same_call_finishes(interrupted):
     assert kept.episodes == 8 and journal.UNFINISHED in kept.check()
     mo.collect(FRAGILE, episodes=20, out=interrupted)
     data = mo.load_dataset(interrupted)
-    assert data.fingerprint == mo.collect(FRAGILE, episodes=20).fingerprint
+    assert data.identity == mo.collect(FRAGILE, episodes=20).identity and data.figures
     assert not data.notes and list(interrupted.parent.iterdir()) == [interrupted]
+
+
+def test_a_collection_that_began_without_figures_ends_without_them(interrupted, tmp_path):
+    kept = mo.load_dataset(interrupted)
+    origin = {key: value for key, value in kept.origin.items() if key != "env_figures"}
+    kept.changed(figures={}, origin=origin).save(tmp_path / "old")
+    data = mo.collect(FRAGILE, episodes=20, out=tmp_path / "old")
+    assert (data.episodes, data.figures) == (20, {})
 
 
 def test_other_settings_do_not_continue_a_collection(interrupted):

@@ -236,11 +236,13 @@ def notes(results: Results) -> list[str]:
     outcomes, comparable, metric = results.outcomes, results.comparable(), results.metric
     statuses = Counter(outcome.record.status for outcome in outcomes)
     seeds = {len(runs) for scores in comparable.values() for runs in scores}
+    played = sum(bool(outcome.record.result.get("evaluation")) for outcome in outcomes)
     counted = {
         "failed": statuses["failed"],
         "remained unfinished": statuses["unfinished"],
-        f"had no environment, and so no {metric.label}": (
-            statuses["done"] - sum(bool(outcome.evaluation) for outcome in outcomes)
+        f"had no environment, and so no {metric.label}": statuses["done"] - played,
+        f"recorded no {metric.label}, and are left out": (
+            played - sum(bool(outcome.evaluation) for outcome in outcomes)
         ),
         "could not be estimated from their logs, for the reason in runs.csv": (
             sum(one.record.status == "done" and bool(one.record.error) for one in outcomes)

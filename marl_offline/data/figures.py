@@ -3,6 +3,7 @@
 They are laid out as rewards are, `[row, agent]`, and the team's is the mean over its agents.
 """
 
+import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Annotated, Any, Literal, NamedTuple
@@ -33,12 +34,13 @@ class Reports(NamedTuple):
 
 
 def figure_name(key: str) -> str:
-    """What a key or column is called as a figure. SMAC's word for a win becomes ours."""
-    return WON if key == "battle_won" else key
+    """What a key or column is called as a figure. A well-known one has a single spelling."""
+    plain = re.sub(r"[\s_-]+", "_", key.strip().lower())
+    return WON if plain == "battle_won" else plain if plain in WELL_KNOWN else key
 
 
 def usual_rule(key: str) -> Rule:
-    return WELL_KNOWN.get(key, "sum")
+    return WELL_KNOWN.get(figure_name(key), "sum")
 
 
 def _with_rules(value: Any) -> Any:

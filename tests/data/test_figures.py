@@ -130,7 +130,7 @@ def test_an_outcome_beside_the_final_observation_counts():
     frame = chain(range(3)).assign(won="no")
     frame.loc[frame["day"] == 2, ["order", "profit"]] = np.nan
     frame.loc[(frame["day"] == 2) & (frame["site"] == "B"), "won"] = "yes"
-    data = load(frame, figures="won", episode_steps=None)
+    data = load(frame, figures="Won", episode_steps=None)
     assert (data.lengths.tolist(), totals(data)) == ([2, 2], {"won": [0, 1]})
 
 

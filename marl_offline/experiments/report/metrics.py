@@ -66,7 +66,8 @@ def choose_metric(name: str, better: Better | None, evaluations: Iterable[Any]) 
     keys = ["mean_return", *sorted({key for own in evaluations for key in metrics_in(own)})]
     known = {Metric(key).name: key for key in keys if key.startswith(PREFIX)}
     known |= {Metric(key).name: key for key in keys if not key.startswith(PREFIX)}
-    key = name if name in keys else known.get(WIN_RATE if figure_name(name) == WON else name)
+    figure = figure_name(name)
+    key = name if name in keys else known.get(WIN_RATE if figure == WON else figure)
     if key is None:
         names = ", ".join(dict.fromkeys(Metric(key).name for key in keys))
         raise InputError(printable(f"No evaluation has the metric '{name}'. Choose from: {names}."))

@@ -21,28 +21,33 @@ SAC = {
     "schedule": "constant",
     "target_rate": 0.005,
     "discount": 0.99,
+    "reward_scale": "auto",
+    "hidden": [128, 128],
+    "length_layer": False,
+    "optimiser": "adam",
+    "weight_decay": 0,
     "threads": 1,
     "env_workers": 1,
     "eval_episodes": 20,
 }
 
 
-def by_joint(data):
-    """The same episodes, with an agent for each joint and the whole observation as the state."""
-    template = mo.collect(TEAM, episodes=1, env_args=JOINTS)
-    state = np.asarray(data.observations[:, 0])
+def by_joint(data, joints=JOINTS):
+    """The same episodes, with agents for the joints and the whole observation as the state."""
+    template = mo.collect(TEAM, episodes=1, env_args=joints)
+    robot, state = mamujoco_v1.parallel_env(**joints), np.asarray(data.observations[:, 0])
     observations = np.zeros((data.rows, *template.observations.shape[1:]), np.float32)
-    views = mamujoco_v1.parallel_env(**JOINTS).observation_factorization
-    for agent, columns in enumerate(views.values()):
+    for agent, columns in enumerate(robot.observation_factorization.values()):
         observations[:, agent, : len(columns)] = state[:, columns]
+    motors = [[joint.act_ids for joint in own] for own in robot.agent_action_partitions]
     shared = ("rewards", "terminals", "present")
     return data.changed(
         team=template.team,
         observations=observations,
-        actions=data.actions.reshape(-1, 3, 1),
+        actions=np.asarray(data.actions[:, 0])[:, motors],
         state=state,
         origin={key: template.origin[key] for key in ("env", "env_args", "env_version")},
-        **{name: getattr(data, name).repeat(3, 1) for name in shared},
+        **{name: getattr(data, name).repeat(len(motors), 1) for name in shared},
     )
 
 

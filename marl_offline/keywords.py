@@ -137,6 +137,7 @@ class SweepKeywords(TypedDict, total=False):
     grid: Mapping[str, Sequence[Any]]
     paired: Mapping[str, Sequence[Any]] | Sequence[Mapping[str, Sequence[Any]]]
     exclude: Sequence[Section]
+    only: Section
     seeds: int | Sequence[int]
     estimate: Section | Literal[False]
     out: PathLike | None

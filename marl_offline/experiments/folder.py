@@ -40,6 +40,7 @@ class PlannedCell(Label):
 class PlannedDataset(BaseModel):
     mean_return: float | None
     reference: Reference | None
+    group: str | None = None
     metrics: dict[str, float] = {}  # the data's own win rate and mean figures
 
 

@@ -28,8 +28,9 @@ def cells(**spec):
 @pytest.mark.parametrize("file", sorted(ROOT.glob("configs/sweeps/*.yaml")), ids=lambda f: f.name)
 def test_shipped_sweeps_plan_cleanly(file, tmp_path, monkeypatch):
     monkeypatch.chdir(ROOT)
+    only = {"group": "Operations", "seed": 0} if file.stem == "suite" else {}  # needs no download
     try:
-        planned = mo.sweep(file, out=tmp_path / "out", dry_run=True)
+        planned = mo.sweep(file, out=tmp_path / "out", dry_run=True, only=only)
     except mo.InputError as error:
         if "pip install" in str(error):  # the sweep needs an extra
             pytest.skip(str(error))

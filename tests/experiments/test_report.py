@@ -260,3 +260,21 @@ def test_other_folders_are_refused(content, message, tmp_path, cli):
     code, _, error = cli("report", tmp_path)
     assert code == 2
     assert message in error
+
+
+def test_a_group_of_datasets_weighs_as_much_as_a_lone_one(invent, logs):
+    levels, scale = {"a": 1, "b": 2, "c": 6, "g": 9}, {"random": 0, "expert": 10}
+    datasets = {
+        name: {"path": logs, "reference": scale, "settings": {"subset": {"episodes": size}}}
+        | ({} if name == "g" else {"group": "g"})
+        for size, name in enumerate(levels, 2)
+    }
+
+    def returns(cell):
+        return (
+            "broke" if (cell.dataset, cell.seed) == ("c", 3) else levels[cell.dataset] + cell.seed
+        )
+
+    made = mo.report(invent(returns, datasets=datasets, seeds=4).path, figures=False)
+    assert "| 40.0 ± 10.0 | 105.0 ± 12.9 |" in made["markdown"]
+    assert made["aggregate"][0]["mean"] == pytest.approx((40 + 105) / 2)

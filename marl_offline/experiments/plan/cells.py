@@ -64,7 +64,7 @@ def expand(spec: SweepSpec) -> tuple[list[Cell], dict[str, DatasetSpec]]:
     if count * (spec.seeds if isinstance(spec.seeds, int) else len(seeds)) > MAX_CELLS:
         raise InputError(f"The sweep has over {MAX_CELLS:,} cells before exclusions. Split it.")
     cells = [cell for variant in variants for cell in _cells(spec, variant, seeds, datasets)]
-    cells = _named(_without_excluded(cells, spec.exclude))
+    cells = _named(_selected(cells, spec, datasets))
     order = {seed: place for place, seed in enumerate(seeds)}
     used = {cell.dataset for cell in cells}
     cells.sort(key=lambda cell: order[cell.seed])
@@ -115,27 +115,38 @@ def _joined(points: Sequence[dict[str, Any]]) -> dict[str, Any]:
     return {key: value for point in points for key, value in point.items()}
 
 
-def _without_excluded(cells: list[Cell], rules: Points) -> list[Cell]:
-    excluded: set[int] = set()
-    for rule in rules:
-        matched = {i for i, cell in enumerate(cells) if _matches(cell, rule)}
-        if not matched:
+def _selected(cells: list[Cell], spec: SweepSpec, datasets: dict[str, DatasetSpec]) -> list[Cell]:
+    def matching(rule: dict[str, Any]) -> set[int]:
+        return {i for i, cell in enumerate(cells) if _matches(cell, datasets[cell.dataset], rule)}
+
+    left = set(range(len(cells)))
+    for rule in spec.exclude:
+        if not (matched := matching(rule)):
             raise InputError(f"The exclusion {shown(rule)} matches no cell.")
-        excluded |= matched
-    if len(excluded) == len(cells):
+        left -= matched
+    if not left:
         raise InputError("The exclusions leave no cell.")
-    return [cell for i, cell in enumerate(cells) if i not in excluded]
+    for key, wanted in spec.only.items():  # a misspelt name must not just shorten the table
+        is_names = isinstance(wanted, list) and all(isinstance(one, str) for one in wanted)
+        for one in wanted if is_names else [wanted]:
+            if not matching({key: one}):
+                raise InputError(f"'only' asks for {shown({key: one})}, which no cell has.")
+    if not (left := left & matching(spec.only)):
+        raise InputError(f"No cell that is left matches all of 'only': {shown(spec.only)}.")
+    return [cells[i] for i in sorted(left)]
 
 
-def _matches(cell: Cell, rule: dict[str, Any]) -> bool:
+def _matches(cell: Cell, dataset: DatasetSpec, rule: dict[str, Any]) -> bool:
     """A rule's value is one that a setting has, or a list of such values."""
+    labels = {"variant": cell.variant, "data": cell.dataset, "group": dataset.group}
     for key, wanted in rule.items():
-        value: Any = cell.settings | {"variant": cell.variant, "data": cell.dataset}
+        value: Any = cell.settings | labels | {"tag": dataset.tags}
         for part in key.split("."):
             if not (isinstance(value, dict) and part in value):
                 return False
             value = value[part]
-        if value != wanted and not (isinstance(wanted, list) and value in wanted):
+        accepted = [wanted, *wanted] if isinstance(wanted, list) else [wanted]
+        if not any(own in accepted for own in (value if key == "tag" else [value])):
             return False
     return True
 

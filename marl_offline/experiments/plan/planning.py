@@ -109,7 +109,10 @@ class Planner:
             planned.append(PlannedCell(**label, identity=identity, episodes=tasks[key].episodes))
         datasets = {
             name: PlannedDataset(
-                mean_return=returns[name], metrics=metrics[name], reference=source.spec.reference
+                mean_return=returns[name],
+                metrics=metrics[name],
+                reference=source.spec.reference,
+                group=source.spec.group,
             )
             for name, source in self.sources.items()
         }

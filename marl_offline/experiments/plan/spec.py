@@ -60,6 +60,10 @@ class DatasetSpec(Settings):
     """Arguments of the environment."""
     reference: Reference | None = None
     """The returns that normalise scores on this dataset."""
+    group: str | None = Field(None, coerce_numbers_to_str=True)
+    """The datasets of a group count as one in aggregates."""
+    tags: list[str] = Field(default_factory=list)
+    """Words by which `only` and `exclude` can pick this dataset."""
     settings: dict[str, Any] = Field(default_factory=dict)
     """Train settings for this dataset alone, such as `time_limit`."""
 
@@ -115,6 +119,8 @@ class SweepSpec(Axes):
     """Named sets of train settings. Each may have a `grid` and `paired` of its own."""
     exclude: list[Annotated[dict[str, Any], Field(min_length=1)]] = Field(default_factory=list)
     """Leave out the cells that match all the keys of an entry."""
+    only: dict[str, Any] = Field(default_factory=dict)
+    """Of the rest, keep the cells that match all these keys."""
     seeds: Count | Annotated[list[Seed], Field(min_length=1)] = 3
     """The training seeds, or how many to count from 0."""
     estimate: FitOptions | Literal[False] = FitOptions()

@@ -141,19 +141,36 @@ class Results:
         """The datasets that aggregates count."""
         return [name for name in self.scaled if name not in self.twins]
 
+    @cached_property
+    def pools(self) -> list[tuple[str, list[str]]]:
+        """What weighs alike in aggregates: each group with its datasets, and each other dataset."""
+        members = defaultdict(list)
+        for name in self.pooled:
+            group = self.datasets[name].group
+            members[group or name, bool(group)].append(name)
+        return [(name, datasets) for (name, _), datasets in members.items()]
+
+    def by_seed(self, method: str, datasets: list[str]) -> dict[int, float]:
+        """The mean score over some datasets, for each seed that has a result on all of them."""
+        scores = defaultdict(list)
+        for name in datasets:
+            seeds = [one.cell.seed for one in self.group(method, name) if one.evaluation]
+            for seed, score in zip(seeds, self.scores(method, name), strict=True):
+                scores[seed].append(score)
+        return {s: float(np.mean(own)) for s, own in scores.items() if len(own) == len(datasets)}
+
     def comparable(self) -> dict[str, list[Array]]:
         """The pooled scores of the methods that have a result on every dataset of the scale."""
-        return {
-            method: self._aligned(method)
-            for method in self.methods
-            if self.scaled and all(len(self.returns(method, name)) for name in self.scaled)
-        }
+        comparable = {}
+        for method in self.methods if self.scaled else ():
+            pools = [self.by_seed(method, datasets) for _, datasets in self.pools]
+            if all(pools) and all(len(self.returns(method, name)) for name in self.scaled):
+                comparable[method] = _aligned(pools)
+        return comparable
 
-    def _aligned(self, method: str) -> list[Array]:
-        """Each pooled dataset's scores, with the seeds that most datasets have first."""
-        seeds = [[o.cell.seed for o in self.group(method, d) if o.evaluation] for d in self.pooled]
-        counts = Counter(seed for own in seeds for seed in own)
-        return [
-            self.scores(method, dataset)[np.lexsort([own, [-counts[seed] for seed in own]])]
-            for dataset, own in zip(self.pooled, seeds, strict=True)
-        ]
+
+def _aligned(pools: list[dict[int, float]]) -> list[Array]:
+    """Each pool's scores, with the seeds that most pools have first."""
+    counts = Counter(seed for own in pools for seed in own)
+    order = sorted(counts, key=lambda seed: (-counts[seed], seed))
+    return [np.array([own[seed] for seed in order if seed in own]) for own in pools]

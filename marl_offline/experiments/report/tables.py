@@ -107,12 +107,15 @@ def tables(results: Results, aggregates: list[TableRow], digits: int) -> list[Ta
     seeds = f"training seeds (n={n})" if n else "the n training seeds with a result"
     final = f"The final policy's {{}}: mean ± standard deviation over {seeds}."
     made = []
+    places = max(digits - 1, 0) if results.referenced else digits
+    if any(results.datasets[name].group for name in results.pooled):
+        made.append(_groups_table(results, places))
     if results.referenced:
         caption = (
             f"{final.format('score')} Score = 100 × (return - random) / (expert - random). "
             f"Reference returns: {_references(results)}."
         )
-        rows = _grid(results, results.referenced, results.normalised, max(digits - 1, 0))
+        rows = _grid(results, results.referenced, results.normalised, places)
         made.append(Table("scores", "Normalised scores", caption, rows))
     rows = _grid(results, list(results.datasets), lambda _, returns: returns, digits)
     if (metric := results.metric).is_return:
@@ -127,7 +130,6 @@ def tables(results: Results, aggregates: list[TableRow], digits: int) -> list[Ta
     if metric.is_return and any(VALUES[0] in outcome.evaluation for outcome in results.outcomes):
         made.append(_values_table(results, digits))
     if aggregates:
-        places = max(digits - 1, 0) if results.referenced else digits
         made.append(_aggregate_table(results, aggregates, places))
     return made
 
@@ -138,6 +140,26 @@ def plus_minus(mean: float, deviation: float | None, digits: int) -> str:
 
 def _mean_and_spread(values: Array, digits: int) -> str:
     return plus_minus(values.mean(), statistics.spread(values), digits)
+
+
+def _groups_table(results: Results, digits: int) -> Table:
+    def own(datasets: list[str]) -> str:
+        returns = {name: results.datasets[name].mean_return for name in datasets}
+        scores = [results.normalised(k, v) for k, v in returns.items() if v is not None]
+        return f"{np.mean(scores):z.{digits}f}" if len(scores) == len(datasets) else "-"
+
+    def entry(method: str, datasets: list[str]) -> str:
+        scores = np.array(list(results.by_seed(method, datasets).values()))
+        return _mean_and_spread(scores, digits) if len(scores) else "-"
+
+    names, pools = zip(*results.pools, strict=True)
+    rows = [["Method", *names], [DATA_ROW, *map(own, pools)]]
+    rows += [[method, *(entry(method, pool) for pool in pools)] for method in results.methods]
+    caption = (
+        f"The mean {results.unit(results.pooled[0])} over each group's datasets: mean ± standard "
+        "deviation over the training seeds with a result on all of them."
+    )
+    return Table("groups", "Groups", caption, rows)
 
 
 def _values_table(results: Results, digits: int) -> Table:
@@ -203,8 +225,9 @@ def _aggregate_table(results: Results, aggregates: list[TableRow], digits: int) 
     for row in aggregates:
         entries = [entry(row, "iqm", digits), entry(row, "mean", digits)]
         rows.append([row["method"], str(row["runs"]), *entries, entry(row, "improvement", 2)])
+    pools = ", ".join(name for name, _ in results.pools)
     caption = (
-        f"The {results.unit(results.pooled[0])} over {', '.join(results.pooled)}, with 95% "
+        f"The {results.unit(results.pooled[0])} over {pools}, with 95% "
         f"intervals over seeds, which need {MIN_SEEDS} on every dataset and cannot show a kind of "
         "failure that none of them met. "
         f"P is the probability of improvement: that a run beats one of {baseline} "

@@ -19,7 +19,7 @@ from marl_offline.settings import Settings
 # What an earlier report may have written, and this one may have no cause to.
 OPTIONAL_FILES = (
     *(f"{name}.tex" for name in ("scores", "returns", "metric", "values", "aggregate", "ranking")),
-    *("aggregate.csv", "ranking.csv"),
+    *("groups.tex", "aggregate.csv", "ranking.csv"),
 )
 FIGURES = ("aggregate", "profiles", "curves", "values", "axis-*-" + "[0-9a-f]" * 10)
 

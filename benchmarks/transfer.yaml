@@ -1,7 +1,7 @@
 # Default ICQ against cloning, on tasks that its defaults were not chosen on.
 # First run: python benchmarks/transfer_data.py runs/transfer_data
 title: ICQ on other tasks
-base: {env: spread, eval_episodes: 2000, steps: 6000}
+base: {env: spread, eval_episodes: 2000}
 datasets:
   4 agents:
     {behaviour: medium, episodes: 4000, env_args: {N: 4}, reference: {random: -31.11, expert: -10.24}}
@@ -21,6 +21,6 @@ datasets:
     env: gymnasium:lbforaging:Foraging-8x8-2p-2f-v3
     settings: {eval_episodes: 300}
 variants:
-  BC: {algo: bc, optimiser: muon, weight_decay: 0.1}
+  BC: {algo: bc}
   ICQ: {algo: icq}
 seeds: 3

@@ -21,6 +21,7 @@ from marl_offline.training.loop import Loop
 CONFIGS = Path(__file__).parents[1] / "configs/speed"
 ICQ, IQL = (read_yaml(CONFIGS / name) for name in ("icq_3m.yaml", "iql.yaml"))
 WIDE = {"hidden": [256, 256], "batch_size": 256, "learning_rate": 3e-4}
+WIDE |= {"optimiser": "adam", "weight_decay": 0, "length_layer": False, "layer_norm": False}
 PLAIN = WIDE | {"critic_layer_norm": False}
 ROBOT = {"agents": 1, "width": 17, "actions": 6, "continuous": True}
 # Name: (the data's sizes, settings). The single-agent settings mirror d3rlpy's defaults.

@@ -12,7 +12,12 @@ DISCOUNT, OPTIMISM = 0.95, 10
 SCATTERED = {"random_start": True, "max_cycles": 10}
 DATASETS = {"expert": {}, "random": SCATTERED, "mixed": SCATTERED, "missing_action": SCATTERED}
 SMALL = {"hidden": (64,), "batch_size": 128, "discount": DISCOUNT, "threads": 1}
-LEARNERS = {"inac": {"temperature": 0.01}, "iql": {"expectile": 0.9, "beta": 10}, "icq": {}}
+PLAIN = {"optimiser": "adam", "weight_decay": 0, "layer_norm": False, "reward_scale": "auto"}
+LEARNERS = {
+    "inac": PLAIN | {"temperature": 0.01},
+    "iql": PLAIN | {"expectile": 0.9, "beta": 10},
+    "icq": {},
+}
 
 
 def policies(data, task, log, seed, steps):

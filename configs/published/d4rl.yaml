@@ -4,6 +4,7 @@
 title: D4RL locomotion
 base:
   {steps: 1000000, batch_size: 256, hidden: [256, 256], learning_rate: 3.0e-4, schedule: constant,
+   optimiser: adam, weight_decay: 0, length_layer: false, layer_norm: false,
    eval_episodes: 100, checkpoint_every: 50000}
 datasets:
   halfcheetah-medium: &halfcheetah

@@ -7,6 +7,7 @@ title: OG-MARL on MaMuJoCo
 base:
   {steps: 200000, batch_size: 32, window: 20, burn_in: 0, hidden: [64], recurrent: true,
    learning_rate: 3.0e-4, schedule: constant, standardise: false, eval_episodes: 32,
+   optimiser: adam, weight_decay: 0, length_layer: false, layer_norm: false,
    env: "pettingzoo:gymnasium_robotics.mamujoco_v1", env_args: {scenario: Hopper, agent_conf: 3x1}}
 datasets:
   3hopper: {path: "og-marl:gymnasium_mamujoco/3hopper"}  # add /QUALITY to choose among several

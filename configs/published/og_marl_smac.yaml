@@ -7,6 +7,7 @@ title: OG-MARL on SMAC
 base:
   {steps: 100000, batch_size: 32, window: 20, burn_in: 0, hidden: [64], recurrent: true,
    learning_rate: 3.0e-4, schedule: constant, standardise: false, eval_episodes: 32,
+   optimiser: adam, weight_decay: 0, length_layer: false, layer_norm: false,
    env: "pymarl:smac.env.StarCraft2Env", env_copies: 1}
 datasets:
   3m Good: {path: "og-marl:smac_v1/3m/Good", env_args: {map_name: 3m}}
@@ -28,5 +29,5 @@ variants:
   MAICQ:
     {<<: *critics, algo: icq, mixer: qmix, normaliser: batch, as_released: true,
      temperature: 0.1, target_temperature: 1000, relative_temperature: false, max_weight: null,
-     early_focus: 0, length_layer: false, optimiser: adam, weight_decay: 0}
+     early_focus: 0}
 seeds: 10

@@ -6,3 +6,8 @@ critic_layer_norm: false
 discount: 0.99
 learning_rate: 3.0e-4
 target_rate: 0.005
+optimiser: adam
+weight_decay: 0
+length_layer: false
+layer_norm: false
+reward_scale: auto

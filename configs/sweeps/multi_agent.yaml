@@ -1,7 +1,6 @@
 # Default ICQ against the multi-agent baselines, on four qualities of data.
-# The baselines get ICQ's number of updates and its optimiser, which helped QMIX+BCQ and OMIGA.
 title: Teams on spread
-base: {env: spread, eval_episodes: 2000, steps: 6000, optimiser: muon, weight_decay: 0.1}
+base: {env: spread, eval_episodes: 2000}
 reference: {random: -26.33, expert: -8.34}
 datasets:
   random: {behaviour: random, episodes: 4000}
@@ -10,7 +9,7 @@ datasets:
   expert: {behaviour: expert, episodes: 4000}
 variants:
   BC: {algo: bc}
-  ICQ: {algo: icq, weight_decay: 0.25}  # its default
+  ICQ: {algo: icq}
   QMIX+BCQ: {algo: qmix_bcq}
   OMIGA: {algo: omiga}
   QMIX+CQL: {algo: qmix_cql}

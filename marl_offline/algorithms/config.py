@@ -1,4 +1,4 @@
-"""The options that every algorithm has. An algorithm's own class adds more and resets defaults."""
+"""The options that every algorithm has, with the defaults that all share. Its class adds more."""
 
 from typing import Annotated, Any, Literal, Self, TypeVar
 
@@ -55,7 +55,7 @@ BackboneName = Annotated[str, BeforeValidator(_backbone_name)]
 
 
 class AlgorithmConfig(Settings):
-    steps: Count = 10_000
+    steps: Count = 6000
     """Updates in the whole run, over all its phases."""
     sharing: Fixed[Sharing] = "shared"
     """One set of weights for the team, for each agent, or for each type of agent."""
@@ -66,11 +66,11 @@ class AlgorithmConfig(Settings):
     """Consecutive steps in a window. By default 1, or what recurrence and returns need."""
     burn_in: Annotated[Natural, Field(le=1 << 16)] = 4
     """Earlier steps that only warm up a recurrent network's memory."""
-    hidden: Widths = (128, 128)
+    hidden: Widths = (128, 128, 128)
     """Widths of the hidden layers."""
     activation: Fixed[Literal["relu", "silu"]] = "relu"
     """The hidden layers' activation."""
-    layer_norm: Fixed[bool | Literal["discrete"]] = False
+    layer_norm: Fixed[bool | Literal["discrete"]] = "discrete"
     """Normalise a policy's hidden layers, so that their units cannot all fall silent.
     `discrete` does so unless actions are continuous."""
     backbone: Fixed[BackboneName] = "auto"
@@ -81,7 +81,7 @@ class AlgorithmConfig(Settings):
     pooling: Fixed[bool | Literal["auto"]] = "auto"
     """[Keep each agent's share of the work flat](networks.md#large-teams). `auto` does so above 16
     agents, and with `backbone=entities`."""
-    length_layer: Fixed[bool] = False
+    length_layer: Fixed[bool] = True
     """Let the first of several hidden layers measure lengths of learned 2-D vectors."""
     recurrent: bool = False
     """Put a GRU after the first hidden layer, for tasks where an observation is not enough."""
@@ -99,11 +99,11 @@ class AlgorithmConfig(Settings):
     temperature between 0 (greedy) and 1 (sample). `auto` chooses from the logs."""
     reward: Fixed[Literal["team", "own"]] = "team"
     """Learn from the mean of the agents' rewards, or from each agent's own."""
-    optimiser: Fixed[OptimiserName] = "adam"
+    optimiser: Fixed[OptimiserName] = "muon"
     """The optimiser of every network. `muon` leaves narrow layers and biases to Adam."""
     optimiser_epsilon: Positive = 1e-8
     """What Adam and RMSprop add to a gradient's root mean square before they divide by it."""
-    weight_decay: Decay = 0.0
+    weight_decay: Decay = 0.25
     """Each step shrinks weight matrices by this share of the learning rate."""
     learning_rate: Positive = 4e-3
     """The rate of policies and of any network without a rate of its own."""
@@ -171,9 +171,9 @@ class CriticConfig(AlgorithmConfig):
     """The further options of algorithms that learn values."""
 
     discount: Discount = "auto"
-    """γ. `auto` [follows the episodes](algorithms.md#long-episodes), within 0.9 and 0.99, or 0.995
-    with `target_rate=horizon`."""
-    reward_scale: Fixed[RewardScale] = "auto"
+    """γ. `auto` [follows the episodes](algorithms.md#long-episodes), within 0.9 and 0.995, or 0.99
+    with a fixed `target_rate`."""
+    reward_scale: Fixed[RewardScale] = "horizon"
     """A factor on rewards. `auto` is 1/(their deviation), `horizon` is that divided by the
     [stretch](algorithms.md#long-episodes), and `range` is 1000/(the range of returns)."""
     centre_rewards: Fixed[bool] = True

@@ -35,6 +35,7 @@ MIN_EPISODES = 10
 MIN_STEPS, STEPS_PER_HORIZON = 2000, 20  # values travel back by about a step in five updates
 TOGETHER = 4  # policies whose critics are stacked
 FIXED: dict[str, Any] = {"optimiser": "adam", "schedule": "cosine", "activation": "silu"}
+FIXED |= {"weight_decay": 0, "length_layer": False, "layer_norm": False}
 
 
 def estimate(

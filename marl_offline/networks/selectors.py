@@ -1,7 +1,5 @@
 """Policies that choose among actions with a critic. The critic must read local observations."""
 
-import math
-
 import torch
 from einops import rearrange
 from torch import Tensor
@@ -23,10 +21,10 @@ from marl_offline.networks.recipes import Deployable
 from marl_offline.networks.specs import TeamSpec
 
 
-def plausible(behaviour: Categorical, threshold: float) -> Tensor:
+def plausible(behaviour: Categorical, threshold: Tensor | float) -> Tensor:
     """`[choice, ...]`: legal actions at least `threshold` times as likely as the likeliest."""
     gap = behaviour.logits - behaviour.logits.amax(0)
-    return gap >= (math.log(threshold) if threshold else -1e20)
+    return gap >= (torch.zeros_like(gap[0]) + threshold).log().clamp(min=-1e20)
 
 
 def greedy(values: ActionValues, behaviour: Actor | None = None, threshold: float = 0) -> Tensor:
@@ -56,11 +54,16 @@ class Greedy(Deployable):
         return greedy(self.critic(steps), self.behaviour, self.threshold)
 
     def sample(self, steps: Steps, noise: Tensor, temperature: Tensor | float) -> Tensor:
-        """In proportion to `μ exp(Q / temperature)`, among the same actions."""
+        """In proportion to `μ exp(Q / temperature)`.
+
+        The threshold falls to 0 as the temperature rises to 1. Where the behaviour mostly rests,
+        it would otherwise allow nothing else.
+        """
         allowed, noise = choice_first(steps.legal), as_gumbel(noise)
         if self.behaviour is not None:
             behaviour = self.behaviour(steps)
-            allowed = plausible(behaviour, self.threshold)
+            cold = 1 - (temperature * torch.ones_like(noise))[..., 0]
+            allowed = plausible(behaviour, self.threshold * cold)
             noise = noise + choice_last(behaviour.log_probs)
         values = self.critic(steps)(choices(steps.legal)).mean(0)
         return best(exclude(values + choice_first(temperature * noise), allowed))

@@ -26,7 +26,8 @@ from marl_offline.training.runs.interrupts import held_interrupt
 from marl_offline.training.runs.launch import Run, folder_at, launch, recorded_settings
 from marl_offline.training.runs.values import require_critic
 
-DEFAULTS = {"sac_n": {"critics": 2}}  # plain SAC, since play corrects what more critics guard
+# Play corrects the errors that cloning and more critics guard against.
+DEFAULTS = {"sac_n": {"critics": 2, "cloning": 0}, "edac": {"cloning": 0}}
 # A policy changes fastest at first, so snapshots lie further apart as the run goes on.
 SNAPSHOT_GAP, SNAPSHOT_GROWTH = 10, 0.15
 

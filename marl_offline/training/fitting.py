@@ -87,7 +87,9 @@ def _reward_span(data: Dataset, config: AlgorithmConfig) -> float:
 def windows_for(data: Dataset, config: AlgorithmConfig) -> Windows:
     discount = config.discount if isinstance(config, CriticConfig) else 1.0
     if discount == "auto":
-        keeps_up = isinstance(config, TargetConfig) and config.target_rate == "horizon"
+        keeps_up = config.robust
+        if isinstance(config, TargetConfig):
+            keeps_up = config.target_rate == "horizon"
         highest = FARTHEST_DISCOUNT if keeps_up else 0.99
         discount = min(max(1 - 2.5 / _reward_span(data, config), 0.9), highest)
     return Windows(

@@ -270,3 +270,21 @@ def test_edac_makes_action_gradients_differ():
         return edac.critic_losses(whole(edac))["diversity_loss"]
 
     assert aligned(1.0) < -1.2 < aligned(0.0)
+
+
+def test_sac_n_clones_on_long_horizons_only():
+    short, long = (trained("sac_n", BANDIT, discount=d, **LARGE) for d in (0.9, 0.995))
+    np.testing.assert_allclose(policy_of(short), normalised(np.exp(REWARDS / 0.5)), atol=0.02)
+    # At the optimum, the loss has one slope in the probabilities of all logged actions.
+    policy, logged = policy_of(long)[MU > 0], MU > 0
+    slopes = 0.5 / 20 * np.log(policy) - REWARDS[logged] - 0.95 * MU[logged] / policy
+    assert np.ptp(slopes) < 0.15
+
+
+def test_sampling_bcq_leaves_an_action_that_alone_passes_its_threshold():
+    bcq = trained("bcq", BANDIT, threshold=0.9, **LARGE)
+    steps = bcq.sampler.starting_at(torch.zeros(2000, dtype=torch.long)).now
+    cold, warm = (bcq.deployed().sample(steps, torch.randn(steps.legal.shape), t) for t in (0, 1))
+    assert (cold == MU.argmax()).all()
+    shares = np.bincount(warm.flatten(), minlength=len(MU)) / 2000
+    np.testing.assert_allclose(shares, normalised(MU * np.exp(REWARDS)), atol=0.05)

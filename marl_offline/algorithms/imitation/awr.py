@@ -4,7 +4,7 @@ Each round fits V to λ-returns Y that are held fixed, then recomputes Y and fit
 
     L_π = -min(exp(Â / β), 20) log π(a|s),   Â = Y - V(s), standardised over all the data
 
-Departures: Adam in place of SGD, and a tanh on the mean in place of the bound penalty.
+Departures: our optimiser in place of SGD, and a tanh on the mean in place of the bound penalty.
 """
 
 from typing import Literal

@@ -23,7 +23,7 @@ import torch
 from torch import Tensor, nn
 
 from marl_offline.algorithms.base import Algorithm, Losses, Phase, Update
-from marl_offline.algorithms.config import Decay, Fixed, MixingConfig, OptimiserName, Widths
+from marl_offline.algorithms.config import Decay, Fixed, MixingConfig, Widths
 from marl_offline.algorithms.parts.cloning import cloning_loss
 from marl_offline.algorithms.parts.icq.authors_code import AuthorsCode, Paper
 from marl_offline.algorithms.parts.icq.coordination import Coordination, coordinated
@@ -33,7 +33,6 @@ from marl_offline.algorithms.parts.icq.outputs import DRAWN, LOGGED, CriticOutpu
 from marl_offline.algorithms.parts.icq.relative_temperature import track_deviation
 from marl_offline.algorithms.parts.icq.time_outs import or_state_value, state_value_loss
 from marl_offline.data.batching.batch import Batch, Steps
-from marl_offline.data.batching.scaling import RewardScale
 from marl_offline.maths.distributions import Distribution
 from marl_offline.maths.returns import traced_return
 from marl_offline.maths.weights import batch_softmax, capped_exp, effective_share, log_partition
@@ -46,14 +45,6 @@ FINITE = 1e20  # what bounds ρ without `max_weight`
 
 
 class ICQConfig(MixingConfig):
-    steps: Count = 6000
-    hidden: Widths = (128, 128, 128)
-    layer_norm: bool | Literal["discrete"] = "discrete"
-    length_layer: bool = True
-    optimiser: OptimiserName = "muon"
-    weight_decay: Decay = 0.25
-    reward_scale: RewardScale = "horizon"
-
     # The paper's options
     temperature: Positive = 0.3
     """α in the policy's weights. A large value is cloning."""

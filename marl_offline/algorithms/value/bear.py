@@ -4,7 +4,8 @@
     L_π = -min Q(s, π(s)) + η MMD(μ(s), π(s)),   with η learned to hold MMD at ε
 
 μ is a VAE, and MMD compares samples before the tanh. Discrete actions, our adaptation, use a
-cloned μ, the exact MMD of one-hot actions and the policy's expected value.
+cloned μ, the exact MMD of one-hot actions and the policy's expected value. They bound its square,
+since with a loss that is linear in π, η would swing the policy between μ and greed.
 """
 
 from functools import partial
@@ -108,6 +109,9 @@ class BEAR(Algorithm):
             squared = one_hot_squared_mmd(policy, self.behaviour(now), bandwidth)
             draws = policy.draws()
         mmd = (squared.clamp(min=0) + 1e-6).sqrt()
+        excess = mmd - config.budget
+        if self.layout.discrete:  # the same slope at ε
+            excess = (squared - config.budget**2) / (2 * config.budget)
         value = value_weight * self.q.online(now).expected(draws)
-        cost = self.multiplier.penalty(mmd - config.budget) - value
+        cost = self.multiplier.penalty(excess) - value
         return {"actor_loss": batch.mean(cost, batch.valid), "mmd": batch.mean(mmd)}

@@ -8,6 +8,8 @@
 The losses share one pass. Discrete actions use exact expectations and act greedily.
 """
 
+from typing import Literal
+
 import torch
 
 from marl_offline.algorithms.base import Algorithm, Losses, Phase, Update
@@ -20,10 +22,13 @@ from marl_offline.networks.actors import Actor
 from marl_offline.networks.critics import Value
 from marl_offline.settings import Positive
 
+TEMPERATURE = 0.33
+
 
 class InACConfig(ReturnsConfig):
-    temperature: Positive = 0.33
-    """τ, the weight of the policy's entropy."""
+    temperature: Positive | Literal["horizon"] = "horizon"
+    """τ, the weight of the policy's entropy. `horizon` is
+    0.33/[stretch](algorithms.md#long-episodes), which keeps its ratio to the rewards."""
     max_weight: Positive = 100.0
     """The cap on a step's weight. The authors' code has 10,000."""
 
@@ -41,6 +46,8 @@ class InAC(Algorithm):
         self.behaviour = Actor(self.layout, self.config.shape())
         self.q = QLearning(self, ensemble=2)
         self.value = Value(self.layout, self.config.critic_shape())
+        given, stretch = self.config.temperature, self.sampler.windows.stretch
+        self.temperature = TEMPERATURE / stretch if given == "horizon" else given
 
     def phases(self) -> list[Phase]:
         rate = self.config.learning_rate
@@ -48,7 +55,7 @@ class InAC(Algorithm):
         return [Phase([Update(self.losses, rates | self.q.rates)])]
 
     def losses(self, batch: Batch) -> Losses:
-        now, temperature = batch.now, self.config.temperature
+        now, temperature = batch.now, self.temperature
         policy, behaviour = self.actor(now), self.behaviour(now)
         values, value = self.q.online(now), self.value(now)[0]
         logged = values.logged.detach().amin(0)

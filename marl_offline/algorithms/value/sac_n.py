@@ -1,27 +1,37 @@
 """SAC-N (An et al., 2021): soft actor-critic, made cautious by the least of N critics.
 
     L_Q = Σ_i (Q_i(s, a) - r - γ E_π[min Q'(s+, ·) - α log π])²
-    L_π = E_π[α log π - min Q(s, ·)]
+    L_π = E_π[α log π - min Q(s, ·)] - β log π(a|s)
 
-Discrete actions, our adaptation, use exact expectations and a fixed α.
+The paper has β = 0, and up to 500 critics for narrow data. On long episodes a few critics are not
+enough, so there we add the cloning term of Beeson and Montana (2023). Discrete actions, our
+adaptation, use exact expectations and a fixed α.
 """
+
+from typing import Literal
 
 import torch
 
 from marl_offline.algorithms.base import Algorithm, Losses, Phase, Update
 from marl_offline.algorithms.config import ReturnsConfig
+from marl_offline.algorithms.parts.cloning import cloning_loss
 from marl_offline.algorithms.parts.q_learning import QLearning
 from marl_offline.algorithms.parts.soft_actor import Temperature
 from marl_offline.data.batching.batch import Batch
 from marl_offline.networks.actors import Actor
-from marl_offline.settings import Count, Positive
+from marl_offline.settings import Count, NonNegative, Positive
+
+TEMPERATURE = 0.5
 
 
 class SACNConfig(ReturnsConfig):
     critics: Count = 4
     """N. More critics are more cautious about actions that the data lacks."""
-    temperature: Positive = 0.5
-    """α: fixed for discrete actions, and the start of a learned one for continuous."""
+    temperature: Positive | Literal["horizon"] = "horizon"
+    """α: fixed for discrete actions, and the start of a learned one for continuous. `horizon` is
+    0.5/[stretch](algorithms.md#long-episodes), which keeps its ratio to the rewards."""
+    cloning: NonNegative | Literal["horizon"] = "horizon"
+    """β, the weight of cloning. `horizon` is 1 - 1/stretch, and 0 is the paper's method."""
 
 
 class SACN(Algorithm):
@@ -35,7 +45,11 @@ class SACN(Algorithm):
     def build(self) -> None:
         self.actor = Actor(self.layout, self.config.shape(), squashed=True)
         self.q = QLearning(self, self.config.critics)
-        self.temperature = Temperature(self.layout, self.config.temperature)
+        alpha, beta = self.config.temperature, self.config.cloning
+        stretch = self.sampler.windows.stretch
+        alpha = TEMPERATURE / stretch if alpha == "horizon" else alpha
+        self.temperature = Temperature(self.layout, alpha)
+        self.cloning = 1 - 1 / stretch if beta == "horizon" else beta
 
     def phases(self) -> list[Phase]:
         rate = self.config.learning_rate
@@ -43,9 +57,12 @@ class SACN(Algorithm):
         return [Phase([actor, Update(self.critic_losses, self.q.rates)])]
 
     def actor_losses(self, batch: Batch) -> Losses:
-        draws = self.actor(batch.now).draws()
+        policy = self.actor(batch.now)
+        draws = policy.draws()
         value = self.q.online(batch.now).expected(draws, self.temperature())
         loss = -batch.mean(value)
+        if self.cloning:
+            loss = loss + self.cloning * cloning_loss(policy, batch)
         return {"actor_loss": loss} | self.temperature.losses(batch, draws)
 
     def critic_losses(self, batch: Batch) -> Losses:

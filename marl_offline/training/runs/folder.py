@@ -29,7 +29,10 @@ FREE_SETTINGS |= {"eval_every", "eval_episodes", "env_workers", "log_values"}
 KEPT_SETTINGS = {"device": "auto", "engine": "auto", "threads": None}
 AS_VERSION_1 = {"robust": False, "acting": "greedy", "layer_norm": False, "pooling": False}
 # These had other defaults in format 1. A run that began then keeps its own, unless they are given.
-NEWER_DEFAULTS = {*AS_VERSION_1, "target_rate", "max_gradient_norm", "trace"}
+NEWER_DEFAULTS = {*AS_VERSION_1, "target_rate", "max_gradient_norm", "trace", "reward_scale"}
+NEWER_DEFAULTS |= {"steps", "hidden", "length_layer", "optimiser", "weight_decay"}
+NEWER_DEFAULTS |= {"temperature", "cloning"}
+OWN_AS_VERSION_1 = {"sac_n": {"cloning": 0.0}, "edac": {"cloning": 0.0}}
 
 
 class RunFolder:
@@ -61,7 +64,8 @@ class RunFolder:
             return None
         header, tensors = read_tensors(path, "checkpoint", CHECKPOINT_VERSION)
         tensors = under_current_names(tensors)
-        return {"began_in": 1} | header | {"settings": AS_VERSION_1 | header["settings"]}, tensors
+        older = AS_VERSION_1 | OWN_AS_VERSION_1.get(header["settings"]["algo"], {})
+        return {"began_in": 1} | header | {"settings": older | header["settings"]}, tensors
 
     def stored_policy(self) -> Policy | None:
         """None if it is missing or damaged."""

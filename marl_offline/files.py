@@ -89,3 +89,8 @@ def free_path(path: PathLike) -> Path:
     if os.path.ismount(path) or (path.exists() and path.samefile(os.curdir)):
         raise InputError(f"{path} is a mount point or the current folder. Name a path inside it.")
     return path
+
+
+def cache_folder() -> Path:
+    shared = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache")
+    return Path(os.environ.get("MARL_OFFLINE_CACHE") or shared / "marl-offline").expanduser()

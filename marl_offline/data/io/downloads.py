@@ -24,14 +24,9 @@ from marl_offline.data.io.public import (
     og_marl_scenario,
 )
 from marl_offline.errors import InputError, unknown
-from marl_offline.files import atomic
+from marl_offline.files import cache_folder, atomic
 
 MINARI_ID = re.compile(r"([-\w]+/)*[-\w]+-v\d+", re.ASCII)
-
-
-def cache_folder() -> Path:
-    shared = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache")
-    return Path(os.environ.get("MARL_OFFLINE_CACHE") or shared / "marl-offline").expanduser()
 
 
 def is_public_name(name: str) -> bool:

@@ -1,7 +1,6 @@
 """A GRU with stacked weights. It computes what `torch.nn.GRU` does, in far fewer operations.
 
 The backward pass is written out, so that weight gradients take one product for the whole window.
-A step's element-wise work is one operator each way, which an engine may swap for a fused kernel.
 """
 
 import math
@@ -54,45 +53,6 @@ def _cell(inputs: Tensor, recurrent: Tensor, hold: Tensor, state: Tensor) -> tup
     return torch.lerp(candidate, state, update), reset, update, recalled, candidate
 
 
-def _step(
-    t: int, inputs: Tensor, product: Tensor, bias: Tensor, keep: Tensor, hold: Tensor,
-    earlier: Tensor, states: Tensor, saved: Tensor,
-) -> None:  # fmt: skip
-    states[:, t], *gates = _cell(inputs[:, t], product + bias, hold[:, t], earlier[:, t])
-    saved[:, t] = torch.cat(gates, -1)
-    if t + 1 < states.shape[1]:
-        earlier[:, t + 1] = states[:, t] * keep[:, t + 1]
-
-
-def _step_back(
-    t: int, grad_states: Tensor, keep: Tensor, earlier: Tensor, saved: Tensor,
-    carried: Tensor, grad_products: Tensor, grad_inputs: Tensor,
-) -> None:  # fmt: skip
-    reset, update, recalled, candidate = saved[:, t].chunk(4, -1)
-    grad = grad_states[:, t]
-    if t + 1 < saved.shape[1]:
-        grad = grad + carried * keep[:, t + 1]
-    fresh = grad * (1 - update)
-    to_candidate = fresh * (1 - candidate.square())
-    gates = (to_candidate * recalled * (1 - reset), fresh * update * (earlier[:, t] - candidate))
-    grad_products[:, t] = torch.cat([*gates, to_candidate * reset], -1)
-    grad_inputs[:, t] = torch.cat([*gates, to_candidate], -1)
-    carried.copy_(grad * update)
-
-
-_operators = torch.library.Library("marl_offline", "DEF")
-_operators.define(
-    "gru_step(int t, Tensor inputs, Tensor product, Tensor bias, Tensor keep, Tensor hold, "
-    "Tensor(a!) earlier, Tensor(b!) states, Tensor(c!) saved) -> ()"
-)
-_operators.define(
-    "gru_step_back(int t, Tensor grad_states, Tensor keep, Tensor earlier, Tensor saved, "
-    "Tensor(a!) carried, Tensor(b!) grad_products, Tensor(c!) grad_inputs) -> ()"
-)
-_operators.impl("gru_step", _step, "CompositeExplicitAutograd")
-_operators.impl("gru_step_back", _step_back, "CompositeExplicitAutograd")
-
-
 class _Unroll(torch.autograd.Function):
     """Tensors are `[member, time, row, feature]`. `earlier` holds the state that enters a step."""
 
@@ -101,29 +61,37 @@ class _Unroll(torch.autograd.Function):
         ctx: Any, inputs: Tensor, keep: Tensor, hold: Tensor,
         state: Tensor, weight: Tensor, bias: Tensor,
     ) -> Tensor:  # fmt: skip
-        width = state.shape[-1]
-        earlier, states, saved = (inputs.new_empty(*keep.shape[:-1], n * width) for n in (1, 1, 4))
+        earlier, states = (inputs.new_empty(*keep.shape[:-1], state.shape[-1]) for _ in range(2))
+        saved: list[Tensor] = []
         earlier[:, 0] = state
-        for t in range(inputs.shape[1]):
-            product = torch.bmm(earlier[:, t], weight)
-            torch.ops.marl_offline.gru_step(
-                t, inputs, product, bias, keep, hold, earlier, states, saved
-            )
-        ctx.save_for_backward(keep, earlier, saved, weight)
+        for t in range(length := inputs.shape[1]):
+            recurrent = torch.baddbmm(bias, earlier[:, t], weight)
+            state, *gates = _cell(inputs[:, t], recurrent, hold[:, t], earlier[:, t])
+            states[:, t] = state
+            saved += gates
+            if t + 1 < length:
+                earlier[:, t + 1] = state * keep[:, t + 1]
+        ctx.save_for_backward(keep, earlier, weight, *saved)
         return states
 
     @staticmethod
     def backward(ctx: Any, grad_states: Tensor) -> tuple[Tensor | None, ...]:
-        keep, earlier, saved, weight = ctx.saved_tensors
-        grad_states, transposed = grad_states.contiguous(), weight.mT.contiguous()
-        carried = earlier.new_zeros(earlier[:, 0].shape)
-        grads = [earlier.new_empty(*keep.shape[:-1], weight.shape[-1]) for _ in range(2)]
+        keep, earlier, weight, *saved = ctx.saved_tensors
+        shape = (*keep.shape[:-1], 3, earlier.shape[-1])
+        to_inputs, to_products = earlier.new_empty(shape), earlier.new_empty(shape)
+        transposed, grad = weight.mT.contiguous(), grad_states[:, -1]
         for t in reversed(range(keep.shape[1])):
-            torch.ops.marl_offline.gru_step_back(
-                t, grad_states, keep, earlier, saved, carried, *grads
-            )
+            reset, update, recalled, candidate = saved[4 * t : 4 * t + 4]
+            fresh = grad * (1 - update)
+            to_candidate = fresh * (1 - candidate * candidate)
+            to_reset = to_candidate * recalled * (1 - reset)
+            to_update = fresh * update * (earlier[:, t] - candidate)
+            for whole, last in ((to_inputs, to_candidate), (to_products, to_candidate * reset)):
+                for gate, part in enumerate((to_reset, to_update, last)):
+                    whole[:, t, :, gate] = part
             if t:
-                carried.baddbmm_(grads[0][:, t], transposed)
-        flat = grads[0].flatten(1, 2)
+                carried = torch.baddbmm(grad * update, to_products[:, t].flatten(-2), transposed)
+                grad = grad_states[:, t - 1] + carried * keep[:, t]
+        flat = to_products.flatten(-2).flatten(1, 2)
         grad_weight = torch.bmm(earlier.flatten(1, 2).mT, flat)
-        return grads[1], None, None, None, grad_weight, flat.sum(1, keepdim=True)
+        return to_inputs.flatten(-2), None, None, None, grad_weight, flat.sum(1, keepdim=True)

@@ -5,6 +5,7 @@ from typing import Literal
 import torch
 
 EngineName = Literal["eager", "replay", "fused", "cuda_graph"]
+Products = Literal["float32", "bfloat16", "torch"]
 RECORDING_PAYS = 100  # updates
 COMPILING_PAYS = 1000
 

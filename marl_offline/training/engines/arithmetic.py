@@ -20,6 +20,10 @@ def plain_attention() -> Iterator[None]:
         torch.backends.mha.set_fastpath_enabled(before)
 
 
+def flushes_denormals() -> bool:
+    return sys.float_info.min / 2 == 0
+
+
 @contextmanager
 def flushed_denormals() -> Iterator[None]:
     """Let the CPU take numbers below 1e-38 as zero, since it is slow on them.
@@ -27,7 +31,7 @@ def flushed_denormals() -> Iterator[None]:
     The mode belongs to a thread, and one that is born in it keeps it. So with several threads,
     it would outlive the block and make results depend on when each began.
     """
-    if torch.get_num_threads() > 1 or sys.float_info.min / 2 == 0:  # or the caller has set it
+    if torch.get_num_threads() > 1 or flushes_denormals():  # or the caller has set it
         yield
         return
     np.finfo(np.float32), np.finfo(np.float64)  # NumPy measures these once, and must not do it now

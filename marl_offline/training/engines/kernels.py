@@ -1,4 +1,4 @@
-"""Binds a recorded call to the fastest CPU kernel that writes into its fixed result."""
+"""Binds a recorded call to PyTorch's own kernel, writing into its fixed result."""
 
 from collections.abc import Callable
 from functools import cache, partial
@@ -7,61 +7,34 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from marl_offline.training.engines.tape import CHECK, UNFILLED, Call, aten
+from marl_offline.training.engines.tape import CHECK, Call, View, aten, substitute
 
 Kernel = Callable[[], Any]
 
 FACTORY_OPTIONS = {"dtype", "layout", "device", "pin_memory", "memory_format"}
-ONEDNN_LEAST_WORK = 1_500_000  # multiplications; below this, its cost per call outweighs its rate
-DIRECT, LINEAR = "_op", "_linear_pointwise"  # private to PyTorch, so used only where they exist
-NARROW = 32  # MKL takes as long over fewer columns as over this many
+DIRECT = "_op"  # private to PyTorch, so used only where it exists
 
 
-@cache
-def prefers_onednn() -> bool:
-    """MKL, PyTorch's default for products, runs at about half of oneDNN's rate on AMD's CPUs."""
-    name = str(torch.cpu.get_capabilities().get("cpu_name", ""))
-    return (
-        "AMD" in name and torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
-    )
-
-
-def bind(
-    call: Call, args: Any, kwargs: dict[str, Any], results: list[Any], fused: bool, tuned: bool
-) -> list[Kernel]:
-    operator, onednn = call.operator, tuned and prefers_onednn()
+def bind(call: Call, tensor: Callable[[View], Tensor]) -> Kernel:
+    operator = call.operator
+    args, kwargs, results = substitute((call.args, call.kwargs, call.results), View, tensor)
     if operator is CHECK:
-        return [partial(_check, *args)]
-    if operator.overloadpacket in UNFILLED:
-        return []
-    if fused and operator.namespace == "marl_offline":
-        from marl_offline.training.engines import fused_gru
-
-        arrays = (tensor.numpy() for tensor in args[1:])
-        return [partial(getattr(fused_gru, operator.overloadpacket.__name__), args[0], *arrays)]
+        return partial(_check, *args)
     if not results:
-        return [partial(_direct(operator), *args, **kwargs)]
-    out = results[0]
+        return partial(_direct(operator), *args, **kwargs)
     if operator.name() in ("aten::_to_copy", "aten::clone"):
-        return [partial(out.copy_, args[0])]
+        return partial(results[0].copy_, args[0])
     if operator is aten.relu.default:
-        return [partial(torch.clamp_min, args[0], 0, out=out)]
-    if operator in (aten.bmm.default, aten.baddbmm.default) and kwargs.keys() <= {"relu"}:
-        bias = args[0] if len(args) == 3 else None
-        return _products(out, args[-2], args[-1], bias, onednn, **kwargs)
-    if operator is aten.tanh.default and onednn:  # MKL's tanh is as slow as its products
-        two, minus_one = torch.tensor(2.0), torch.tensor(-1.0)
-        doubled = partial(torch.mul, args[0], two, out=out)
-        return [doubled, out.sigmoid_, partial(torch.add, minus_one, out, alpha=2, out=out)]
+        return partial(torch.clamp_min, args[0], 0, out=results[0])
     variant = _out_variant(operator)
     if variant is None or call.grad_enabled or any(result is None for result in results):
         kernel: Kernel = partial(_direct(operator), *args, **kwargs)
         kernel = torch.enable_grad()(kernel) if call.grad_enabled else kernel
-        return [partial(_call_and_copy, kernel, results)]
+        return partial(_call_and_copy, kernel, results)
     arguments = variant._schema.arguments
     options = {a.name: kwargs[a.name] for a in arguments if a.name in kwargs}
     outs = zip((a.name for a in arguments if a.is_out), results, strict=True)
-    return [partial(_direct(variant), *args, **options, **dict(outs))]
+    return partial(_direct(variant), *args, **options, **dict(outs))
 
 
 def _direct(operator: Any) -> Any:
@@ -104,38 +77,3 @@ def _call_and_copy(kernel: Kernel, results: list[Tensor | None]) -> None:
     ):
         if result is not None:
             result.copy_(value)
-
-
-def _products(
-    out: Tensor, left: Tensor, right: Tensor, bias: Tensor | None, onednn: bool, relu: bool = False
-) -> list[Kernel]:
-    """Kernels for `out = left @ right + bias` on stacks of matrices."""
-    count, rows, columns = out.shape
-    vector = min(rows, left.shape[-1], columns) == 1
-    large = rows * left.shape[-1] * max(columns, NARROW) >= ONEDNN_LEAST_WORK
-    plain = out.dtype == torch.float32 and (bias is None or bias.shape == (count, 1, columns))
-    if large and plain and not vector and onednn and hasattr(torch.ops.mkldnn, LINEAR):
-        biases = [None] * count if bias is None else bias[:, 0]
-        return [
-            _onednn_product(*parts, relu) for parts in zip(out, left, right, biases, strict=True)
-        ]
-    kernels: list[Kernel]
-    if bias is None:
-        kernels = [partial(torch.bmm, left, right, out=out)]
-    else:
-        kernels = [partial(torch.baddbmm, bias, left, right, out=out)]
-    return kernels + [out.relu_] * relu
-
-
-def _onednn_product(
-    out: Tensor, left: Tensor, right: Tensor, bias: Tensor | None, relu: bool
-) -> Kernel:
-    linear = _direct(getattr(torch.ops.mkldnn, LINEAR).default)
-    activation = "relu" if relu else "none"
-    # oneDNN copies a transposed left factor, so a weight gradient puts its smaller one there.
-    if bias is None and not left.is_contiguous() and right.numel() < left.numel() // 2:
-        out, left, right = out.T, right.T, left.T
-    weight = right.T
-    if weight.is_contiguous() or right.is_contiguous():
-        return lambda: out.copy_(linear(left, weight, bias, activation, [], ""))
-    return lambda: out.copy_(linear(left, weight.contiguous(), bias, activation, [], ""))

@@ -16,7 +16,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from marl_offline.training.engines.tape import CHECK, Buffer, Call, View, aten, substitute, within
 from marl_offline.training.engines.watch import Watch, host_read
 
-NAMESPACES = {"aten", "prims", "marl_offline"}
+NAMESPACES = {"aten", "prims"}
 DATA_DEPENDENT = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 UNDECLARED_WRITES = {"running_mean", "running_var"}  # batch normalisation's schema omits them
 READS_GRAD_MODE = {"aten::mkldnn_rnn_layer"}  # it keeps a workspace only for a backward pass

@@ -1,34 +1,25 @@
-"""Replays a tape on fixed memory, as a CUDA graph does on a GPU.
+"""Replays a tape on fixed memory with PyTorch's kernels, as a CUDA graph does on a GPU.
 
 Autograd, views, allocation and unused results all drop out, and nothing is compiled.
 """
 
-from collections import defaultdict
 from collections.abc import Callable
 from functools import cache
 
 import torch
-from torch import Tensor
 
-from marl_offline.training.engines.kernels import Kernel, bind
-from marl_offline.training.engines.tape import Buffer, Call, View, substitute
+from marl_offline.training.engines.kernels import bind
+from marl_offline.training.engines.memory import Memory
+from marl_offline.training.engines.schedule import Schedule, Step
+from marl_offline.training.engines.tape import UNFILLED, Call
 
 
-def replay(calls: list[Call], fused: bool, tuned: bool = True) -> Callable[[], None]:
-    """Without `fused` and `tuned`, every kernel rounds as the recorded one did."""
-    _lay_out(calls)
-
-    @cache
-    def tensor(view: View) -> Tensor:
-        assert view.buffer.storage is not None
-        empty = torch.empty(0, dtype=view.dtype)
-        return empty.set_(view.buffer.storage, view.offset, view.shape, view.strides)
-
-    kernels: list[Kernel] = []
+def replay(calls: list[Call]) -> Callable[[], None]:
+    """Every kernel rounds as the recorded one did."""
+    calls = [call for call in calls if call.operator.overloadpacket not in UNFILLED]
+    tensor = cache(Memory(Schedule(list(map(Step.of, calls)), threads=1)).tensor)
     with torch.inference_mode():
-        for call in calls:
-            args, kwargs, results = substitute((call.args, call.kwargs, call.results), View, tensor)
-            kernels += bind(call, args, kwargs, results, fused, tuned)
+        kernels = [bind(call, tensor) for call in calls]
 
     @torch.inference_mode()
     def run() -> None:
@@ -36,24 +27,3 @@ def replay(calls: list[Call], fused: bool, tuned: bool = True) -> Callable[[], N
             kernel()
 
     return run
-
-
-def _lay_out(calls: list[Call]) -> None:
-    """Give temporaries memory, reusing the block freed last, which is likeliest to be cached."""
-    last_use = {
-        buffer: index
-        for index, call in enumerate(calls)
-        for buffer in (*call.reads, *call.writes)
-        if buffer.storage is None
-    }
-    expiring: defaultdict[int, list[Buffer]] = defaultdict(list)
-    for buffer, index in last_use.items():
-        expiring[index].append(buffer)
-    free: defaultdict[int, list[torch.UntypedStorage | None]] = defaultdict(list)
-    for index, call in enumerate(calls):
-        for buffer in call.writes:
-            if buffer.storage is None:
-                spare = free[buffer.size]
-                buffer.storage = spare.pop() if spare else torch.UntypedStorage(buffer.size)
-        for buffer in expiring[index]:
-            free[buffer.size].append(buffer.storage)

@@ -6,11 +6,11 @@ from typing import Any
 
 import torch
 
-from marl_offline.training.engines.tape import CHECK, UNFILLED, Buffer, Call, View, aten, substitute
+from marl_offline.training.engines.tape import CHECK, UNFILLED, Buffer, Call, View, substitute
 
 
 def simplify(calls: list[Call]) -> list[Call]:
-    return _with_fused_relus(_without_unused(_without_repeats(calls)))
+    return _without_unused(_without_repeats(calls))
 
 
 def _without_repeats(calls: list[Call]) -> list[Call]:
@@ -58,26 +58,3 @@ def _without_unused(calls: list[Call]) -> list[Call]:
             needed.update(call.reads)
             kept.append(call)
     return kept[::-1]
-
-
-def _with_fused_relus(calls: list[Call]) -> list[Call]:
-    """Let a layer's product apply the ReLU that is the only user of its result."""
-    uses = Counter(buffer for call in calls for buffer in (*call.reads, *call.writes))
-    products = {
-        c.writes[0]: c for c in calls if c.operator is aten.baddbmm.default and not c.kwargs
-    }
-    kept = []
-    for call in calls:
-        product = products.get(call.reads[0]) if call.operator is aten.relu.default else None
-        if product and uses[product.writes[0]] == 2:
-            source, result, made = call.args[0], call.results[0], product.results[0]
-            assert result and made
-            if (
-                source.buffer.size == result.buffer.size
-                and replace(source, buffer=result.buffer) == result
-            ):
-                product.results, product.writes = [replace(made, buffer=result.buffer)], call.writes
-                product.kwargs = {"relu": True}
-                continue
-        kept.append(call)
-    return kept

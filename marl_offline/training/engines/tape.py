@@ -1,14 +1,16 @@
 """The tensor operations of one update: sampling, both passes and the optimiser."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
-from typing import Any
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any, Generic, TypeVar
 
 import torch
 
 aten = torch.ops.aten
 UNFILLED = {aten.empty, aten.empty_like, aten.empty_strided, aten.new_empty}
 CHECK = aten.is_nonzero.default  # on a tape: a validation, which raises unless its input is true
+T = TypeVar("T")
 
 
 @dataclass(eq=False)
@@ -17,6 +19,10 @@ class Buffer:
 
     size: int
     storage: torch.UntypedStorage | None
+
+    @classmethod
+    def of_zeros(cls, size: int) -> "Buffer":
+        return cls(size, torch.zeros(size, dtype=torch.uint8, device="cpu").untyped_storage())
 
 
 @dataclass(frozen=True)
@@ -28,6 +34,33 @@ class View:
     offset: int
     shape: tuple[int, ...]
     strides: tuple[int, ...]
+
+    def narrow(self, dim: int, start: int, length: int, step: int = 1) -> "View":
+        shape, strides = list(self.shape), list(self.strides)
+        offset = self.offset + start * strides[dim]
+        shape[dim], strides[dim] = length, strides[dim] * step
+        return View(self.buffer, self.dtype, offset, tuple(shape), tuple(strides))
+
+    def select(self, dim: int, index: int) -> "View":
+        shape = list(self.shape)
+        return self.narrow(dim, index % shape.pop(dim), 1).with_ones(tuple(shape))
+
+    def unsqueeze(self, dim: int) -> "View":
+        return self.with_ones((*self.shape[:dim], 1, *self.shape[dim:]))
+
+    def with_ones(self, shape: tuple[int, ...]) -> "View":
+        """In a shape that differs only by axes of size 1."""
+        own = (stride for size, stride in zip(self.shape, self.strides, strict=True) if size > 1)
+        return replace(self, shape=shape, strides=tuple(next(own) if n > 1 else 0 for n in shape))
+
+    def expand_to(self, shape: tuple[int, ...]) -> "View":
+        added = (1,) * (len(shape) - len(self.shape))
+        return replace(self.with_ones(added + self.shape), shape=shape)
+
+    def transpose(self) -> "View":
+        """Swaps the last two axes."""
+        shape, strides = ((*x[:-2], x[-1], x[-2]) for x in (self.shape, self.strides))
+        return replace(self, shape=shape, strides=strides)
 
 
 @dataclass
@@ -46,6 +79,23 @@ class Call:
     @property
     def is_random(self) -> bool:
         return torch.Tag.nondeterministic_seeded in self.operator.tags
+
+
+class Hazards(Generic[T]):
+    """Finds the earlier steps that each step must wait for, from the buffers that they share."""
+
+    def __init__(self) -> None:
+        self.writer: dict[Buffer, T] = {}
+        self.readers: defaultdict[Buffer, list[T]] = defaultdict(list)
+
+    def add(self, step: T, reads: Collection[Buffer], writes: Collection[Buffer]) -> set[T]:
+        earlier = {self.writer[buffer] for buffer in (*reads, *writes) if buffer in self.writer}
+        for buffer in reads:
+            self.readers[buffer].append(step)
+        for buffer in writes:
+            earlier.update(self.readers.pop(buffer, ()))
+            self.writer[buffer] = step
+        return earlier - {step}
 
 
 def within(value: Any, kind: type | tuple[type, ...]) -> Iterator[Any]:

@@ -48,7 +48,7 @@ setup(
         "gymnasium>=1.0",
         "h5py>=3.11",
         "huggingface-hub>=1.33,<3",
-        "numba>=0.61",
+        "llvmlite>=0.45",
         "numpy>=2.0",
         "pettingzoo>=1.25",
         "pydantic>=2.9,<3",

@@ -37,4 +37,4 @@ class FitOptions(Settings):
 
 class EstimateConfig(FitOptions, LoadOptions):
     threads: Annotated[Count, Field(le=1024)] | None = None
-    """CPU threads. By default PyTorch's count, but at most 4."""
+    """CPU threads. By default up to 4, for as long as they help."""

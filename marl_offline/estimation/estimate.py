@@ -29,7 +29,7 @@ from marl_offline.estimation.verdicts import verdicts
 from marl_offline.keywords import EstimateKeywords
 from marl_offline.policy import Policy, PolicySource, RunLike, load_policy
 from marl_offline.settings import merge
-from marl_offline.threads import cpu_threads, default_threads
+from marl_offline.threads import run_threads
 
 MIN_EPISODES = 10
 MIN_STEPS, STEPS_PER_HORIZON = 2000, 20  # values travel back by about a step in five updates
@@ -64,8 +64,7 @@ def estimate(
             DataWarning,
             stacklevel=2,
         )
-    threads = config.threads or default_threads()
-    with torch.random.fork_rng([]), torch.no_grad(), cpu_threads(threads):
+    with torch.random.fork_rng([]), torch.no_grad(), run_threads(config.threads):
         rows = _estimates(
             [one.fitted_to(logs.team) for one in policies], JointLog(_within_horizon(logs)), config
         )

@@ -19,7 +19,7 @@ from marl_offline.errors import InputError
 from marl_offline.own_modules import import_modules
 from marl_offline.rollout.environments.options import EnvOptions
 from marl_offline.settings import Count, Natural, Seed
-from marl_offline.training.engines import EngineName
+from marl_offline.training.engines import EngineName, Products
 from marl_offline.training.runs.folder import NEWER_DEFAULTS
 
 
@@ -38,8 +38,10 @@ class RunConfig(EnvOptions, LoadOptions):
     """`auto`, `cpu`, `cuda` or `cuda:N`."""
     engine: Literal["auto"] | EngineName = "auto"
     """How updates run. `eager` is plain PyTorch, for debugging; see the performance page."""
+    products: Literal["auto"] | Products = "auto"
+    """[What multiplies matrices](performance.md#matrix-products) on the CPU."""
     threads: Annotated[Count, Field(le=1024)] | None = None
-    """CPU threads. By default PyTorch's count, but at most 4. Set 1 on a busy machine."""
+    """[CPU threads](performance.md#threads). By default up to 4, for as long as they help."""
     log_every: Count = 250
     """Updates between log points."""
     checkpoint_every: Count = 2000

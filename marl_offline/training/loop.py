@@ -1,13 +1,15 @@
 """Steps a learner through its phases, on an engine."""
 
 import warnings
+from contextlib import nullcontext
 from functools import partial
 
 import torch
 from torch import Tensor
 
 from marl_offline.errors import EngineWarning, TrainingError
-from marl_offline.training.engines import EngineName
+from marl_offline.threads import cpu_threads, update_threads
+from marl_offline.training.engines import Engine, EngineName, products_for
 from marl_offline.training.engines.acceleration import FastStep, NotReplayable, take_first_step
 from marl_offline.training.engines.arithmetic import (
     clear_denormals,
@@ -21,9 +23,12 @@ CLEAR_EVERY = 100  # updates
 
 
 class Loop:
-    def __init__(self, learner: Learner, engine: EngineName, or_eager: bool = False) -> None:
+    def __init__(
+        self, learner: Learner, engine: EngineName, or_eager: bool = False, products: str = "auto"
+    ) -> None:
         """With `or_eager`, an update that cannot be replayed turns the engine to `eager`."""
         self.learner, self.engine, self.or_eager = learner, engine, or_eager
+        self.products, self.threads = products, update_threads()
         self.steps: dict[Work, FastStep] = {}
         # Sums and counts stay on the device between log points.
         self.totals = torch.zeros(MAX_METRICS, 2, device=learner.device)
@@ -36,10 +41,15 @@ class Loop:
             self.learner.plan(finished=ends[: max(prepared - 1, 0)])
 
     @plain_attention()
-    @flushed_denormals()
     def run_until(self, stop: int) -> None:
-        learner, prepared = self.learner, None
-        while learner.step < stop:
+        while self.learner.step < stop:
+            own_threads = cpu_threads(1) if self.engine == "fused" else nullcontext()
+            with own_threads, flushed_denormals():
+                self._run_on_engine(stop)
+
+    def _run_on_engine(self, stop: int) -> None:
+        learner, engine, prepared = self.learner, self.engine, None
+        while learner.step < stop and self.engine == engine:
             work = learner.advance(learner.enter())
             if learner.prepared != prepared:  # other code has run since the last step
                 prepared = learner.prepared
@@ -58,8 +68,9 @@ class Loop:
         roots: dict[str, object] = {"algorithm": self.learner.algorithm}
         roots |= {f"update {i}": update for i, update in enumerate(work[0])}
         step = partial(self._step, work)
+        engine = Engine(self.engine, products_for(self.engine, self.products), self.threads)
         try:
-            self.steps[work] = take_first_step(step, self.engine, self.learner.device, roots)
+            self.steps[work] = take_first_step(step, engine, self.learner.device, roots)
         except NotReplayable as reason:
             problem = f"The update {reason}, so it cannot be replayed."
             if not self.or_eager:

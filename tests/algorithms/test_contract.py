@@ -11,7 +11,7 @@ from toys import NEVER_LEGAL, awkward, fit, learner_for, whole
 import marl_offline as mo
 from marl_offline.algorithms import registered
 from marl_offline.networks.layers import Linear
-from marl_offline.training.engines import kernels
+from marl_offline.training.engines.compiler import choice
 from marl_offline.training.runs.folder import RunFolder
 
 BUILT_IN = {k: v for k, v in registered().items() if v.__module__.startswith("marl_offline.")}
@@ -105,8 +105,8 @@ def actions_on(policy, data, observations=None):
 
 @pytest.mark.parametrize(("algo", "kind", "variant"), CASES)
 def test_replay_equals_eager_with_targets_and_optimisers(algo, kind, variant, monkeypatch):
-    # Adam blows up another library's rounding where a gradient is zero, so oneDNN has its own test.
-    monkeypatch.setattr(kernels, "prefers_onednn", lambda: False)
+    # Adam blows up another library's rounding where a gradient is zero, so our products have their own.
+    monkeypatch.setattr(choice, "_fastest", lambda: "torch")
     data = awkward(kind)
     eager, replayed = (run(algo, data, variant, engine=e) for e in ("eager", "replay"))
     torch.testing.assert_close(replayed[0].state(), eager[0].state(), rtol=1e-4, atol=1e-5)

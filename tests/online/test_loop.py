@@ -13,7 +13,7 @@ import marl_offline as mo
 from marl_offline.data.batching.buffer import Buffer
 from marl_offline.online.scratch import Scratch
 from marl_offline.rollout.exploring import exploring
-from marl_offline.training.engines import kernels
+from marl_offline.training.engines.compiler import choice
 from marl_offline.training.runs.folder import RunFolder
 
 BRIEF = {"steps": 9, "opening_steps": 5, "eval_episodes": 2, "log_every": 2, "round_episodes": 2}
@@ -80,7 +80,7 @@ def test_ctrl_c_during_a_snapshot_saves_the_work_done(verbs, tmp_path, monkeypat
 
 @pytest.mark.parametrize("verb", ["dqn", "awr"])
 def test_a_replayed_update_sees_the_episodes_that_arrive(verb, verbs, monkeypatch):
-    monkeypatch.setattr(kernels, "prefers_onednn", lambda: False)
+    monkeypatch.setattr(choice, "_fastest", lambda: "torch")
     eager, replayed = (verbs[verb](engine=engine) for engine in ("eager", "replay"))
     for ours, theirs in zip(replayed.history, eager.history, strict=True):
         assert ours == pytest.approx(theirs, rel=1e-3, abs=1e-5)

@@ -4,9 +4,9 @@ from toys import awkward, fit, learner_for
 
 import marl_offline as mo
 from marl_offline.threads import cpu_threads
-from marl_offline.training.engines import kernels
+from marl_offline.training.engines.compiler import choice
+from marl_offline.training.engines.compiler.replay import replay
 from marl_offline.training.engines.recorder import Recorder
-from marl_offline.training.engines.replay import replay
 from marl_offline.training.engines.simplify import simplify
 
 
@@ -24,11 +24,9 @@ def test_fused_recurrent_updates_equal_plain_ones(algo, kind, sharing):
     torch.testing.assert_close(*states, rtol=1e-3, atol=2e-5)
 
 
-@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="PyTorch lacks oneDNN")
 @pytest.mark.parametrize("sharing", ["shared", "independent"])
-def test_onednn_products_equal_plain_ones(sharing, monkeypatch):
-    monkeypatch.setattr(kernels, "prefers_onednn", lambda: True)
-    monkeypatch.setattr(kernels, "ONEDNN_LEAST_WORK", 1)
+def test_our_products_equal_plain_ones(sharing, monkeypatch):
+    monkeypatch.setattr(choice, "_fastest", lambda: "float32")
     states = [final_state("edac", "continuous", e, sharing=sharing) for e in ("replay", "eager")]
     torch.testing.assert_close(*states, rtol=1e-3, atol=2e-5)
 
@@ -45,7 +43,7 @@ def test_a_tape_drops_repeats_and_dead_work_but_respects_writes():
     calls = simplify(Recorder({}).record(step))
     assert [call.operator.__name__ for call in calls].count("mul.Tensor") == 3
     assert not any("cos" in call.operator.__name__ for call in calls)
-    replay(calls, fused=False)()
+    replay(calls)()
     assert total.tolist() == [(6 + 1 + 4) + (12 + 1 + 6)] * 3
 
 
@@ -61,9 +59,7 @@ def test_a_value_read_on_the_host_is_noted(read):
 
 def test_a_fresh_constant_starts_anew_in_every_step():
     seen = torch.zeros(())
-    run = replay(
-        simplify(Recorder({}).record(lambda: seen.copy_(torch.tensor(0.0).add_(1)))), fused=False
-    )
+    run = replay(simplify(Recorder({}).record(lambda: seen.copy_(torch.tensor(0.0).add_(1)))))
     run(), run()
     assert seen == 1
 

@@ -23,7 +23,7 @@ import marl_offline as mo
 from marl_offline.algorithms import Phase, Update, registered
 from marl_offline.algorithms.imitation.bc import BC
 from marl_offline.errors import EngineWarning
-from marl_offline.training.engines import kernels
+from marl_offline.training.engines.compiler import choice, kernels
 from marl_offline.training.loop import Loop
 from marl_offline.training.runs.folder import RunFolder
 
@@ -62,11 +62,11 @@ def algorithm_with(make_part):
     return Own
 
 
-def run(algorithm, engine, or_eager=True):
+def run(algorithm, engine, or_eager=True, **options):
     global calls
     calls, SEEN[:] = 0, []
     torch.manual_seed(0), np.random.seed(0), random.seed(0)
-    config = algorithm.Config.parse({"steps": STEPS, "hidden": [8], "batch_size": 6})
+    config = algorithm.Config.parse({"steps": STEPS, "hidden": [8], "batch_size": 6} | options)
     loop = Loop(mo.Learner(algorithm, config, DATA), engine, or_eager)
     loop.run_until(STEPS)
     return loop, (loop.learner.snapshot(), loop.totals, calls, len(SEEN), np.random.rand())
@@ -205,7 +205,17 @@ EAGER = {
 
 @pytest.fixture(autouse=True)
 def plain_kernels(monkeypatch):
-    monkeypatch.setattr(kernels, "prefers_onednn", lambda: False)
+    monkeypatch.setattr(choice, "_fastest", lambda: "torch")
+
+
+@pytest.mark.parametrize("name", REPLAYED)
+def test_ordinary_modules_compile_as_they_run_eagerly(name):
+    # Attention's key bias has no gradient, and with a tiny epsilon Adam would follow its rounding.
+    both = (
+        run(algorithm_with(REPLAYED[name]), e, False, optimiser_epsilon=1e-3)
+        for e in ("fused", "eager")
+    )
+    torch.testing.assert_close(*(found for _, found in both), rtol=1e-4, atol=1e-5)
 
 
 @pytest.mark.parametrize("name", REPLAYED)
@@ -341,9 +351,6 @@ def test_without_the_private_parts_of_pytorch_updates_run_eagerly(hide, monkeypa
 
 
 def test_without_private_kernels_the_public_ones_replay(monkeypatch):
-    monkeypatch.setattr(kernels, "prefers_onednn", lambda: True)
-    monkeypatch.setattr(kernels, "ONEDNN_LEAST_WORK", 1)
-    monkeypatch.setattr(kernels, "LINEAR", "_withdrawn")
     monkeypatch.setattr(kernels, "DIRECT", "_withdrawn")
     replayed, eager = run(BC, "replay", or_eager=False), run(BC, "eager")
     torch.testing.assert_close(replayed[1], eager[1], rtol=1e-4, atol=1e-5)

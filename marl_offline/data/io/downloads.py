@@ -24,7 +24,7 @@ from marl_offline.data.io.public import (
     og_marl_scenario,
 )
 from marl_offline.errors import InputError, unknown
-from marl_offline.files import cache_folder, atomic
+from marl_offline.files import atomic, cache_folder
 
 MINARI_ID = re.compile(r"([-\w]+/)*[-\w]+-v\d+", re.ASCII)
 

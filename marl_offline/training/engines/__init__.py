@@ -1,13 +1,28 @@
-"""Ways to run the same update: as written, from a recorded tape, or as a CUDA graph."""
+"""Ways to run the same update: as written, from a recorded tape, compiled, or as a CUDA graph."""
 
-from typing import Literal
+from typing import Literal, NamedTuple, cast
 
 import torch
 
 EngineName = Literal["eager", "replay", "fused", "cuda_graph"]
 Products = Literal["float32", "bfloat16", "torch"]
 RECORDING_PAYS = 100  # updates
-COMPILING_PAYS = 1000
+COMPILING_PAYS = 500
+
+
+class Engine(NamedTuple):
+    name: EngineName
+    products: Products
+    threads: int
+
+
+def products_for(engine: str, asked: str) -> Products:
+    """What multiplies matrices on an engine, with `auto` decided."""
+    if engine in ("replay", "fused"):
+        from marl_offline.training.engines.compiler.choice import chosen_products
+
+        return chosen_products(asked)
+    return "torch" if asked == "auto" else cast(Products, asked)
 
 
 def default_engine(device: torch.device, steps: int) -> EngineName:

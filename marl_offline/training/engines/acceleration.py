@@ -12,10 +12,9 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
-from marl_offline.training.engines import EngineName
+from marl_offline.training.engines import Engine
 from marl_offline.training.engines.packages import is_trusted, package_of
 from marl_offline.training.engines.python_state import PythonState
-from marl_offline.training.engines.replay import replay
 from marl_offline.training.engines.simplify import simplify
 from marl_offline.training.engines.tape import CHECK
 
@@ -40,7 +39,7 @@ class FastStep:
 
 
 def take_first_step(
-    step: Step, engine: EngineName, device: torch.device, roots: dict[str, Any]
+    step: Step, engine: Engine, device: torch.device, roots: dict[str, Any]
 ) -> FastStep:
     """Take exactly one step. `roots` names the objects that it starts from."""
     try:
@@ -55,7 +54,7 @@ def take_first_step(
         watch.keep_state()
     random = _random_state(device)
     recorder.record(step)
-    if engine == "cuda_graph" and _needs_host(recorder):
+    if engine.name == "cuda_graph" and _needs_host(recorder):
         watch.note("validates, draws or keeps values on the CPU, outside a CUDA graph")
     if watch.obstacle:
         raise NotReplayable(watch.obstacle)
@@ -64,13 +63,10 @@ def take_first_step(
         _restore(list(recorder.overwritten.values()), random, device)
 
     try:
-        if engine == "cuda_graph":
+        if engine.name == "cuda_graph":
             fast = _capture(step, device)
         else:
-            calls = simplify(recorder.calls)
-            if watch.state:
-                _require_equal(replay(calls, fused=False, tuned=False), step, recorder, device)
-            fast = replay(calls, fused=engine == "fused")
+            fast = _on_cpu(step, engine, recorder, device)
         undo()
         fast()
     except Exception as error:  # if the fault is the update's own, the eager step raises it again
@@ -78,6 +74,18 @@ def take_first_step(
         step()
         raise NotReplayable(f"failed a trial ({str(error).splitlines()[0]})") from error
     return FastStep(fast, watch.state)
+
+
+def _on_cpu(step: Step, engine: Engine, recorder: "Recorder", device: torch.device) -> Step:
+    from marl_offline.training.engines.compiler.program import Program
+    from marl_offline.training.engines.compiler.replay import replay
+
+    calls = simplify(recorder.calls)
+    if recorder.watch.state:
+        _require_equal(replay(calls), step, recorder, device)
+    if engine.name == "fused":
+        return Program(calls, engine.products, engine.threads)
+    return replay(calls, engine.products)
 
 
 def _needs_host(recorder: "Recorder") -> bool:

@@ -13,9 +13,9 @@ from marl_offline.errors import InputError, TrainingError
 from marl_offline.files import expanded
 from marl_offline.policy import Policy
 from marl_offline.settings import merge
-from marl_offline.threads import cpu_threads, default_threads
+from marl_offline.threads import run_threads
 from marl_offline.training.config import Config
-from marl_offline.training.engines import default_engine
+from marl_offline.training.engines import default_engine, products_for
 from marl_offline.training.runs.folder import RunFolder
 from marl_offline.training.runs.inputs import Inputs
 from marl_offline.training.runs.trainer import Trainer
@@ -79,13 +79,13 @@ def launch(
             config = replace(config, learning=config.learning.model_copy(update=kept))
             begun = merge(config.defaults(), header["settings"])  # it may be older than a setting
             if not header["step"]:  # its engine may have refused the first update
-                begun["engine"] = settings["engine"]
+                begun |= {key: settings[key] for key in ("engine", "products")}
             change = inputs.change_since(header, folder, config.run.mapping)
             settings = folder.continued_settings(settings | kept, begun, change)
         settings = settings | _resolve_machine(settings)
         with _isolated(settings), _memory_explained():
             trainer = build(config, settings)
-            trainer.loop.or_eager = is_auto
+            trainer.loop.or_eager, trainer.loop.products = is_auto, settings["products"]
             trainer.hashes = inputs.hashes() if folder else {}
             if checkpoint:
                 trainer.resume(*checkpoint)
@@ -94,7 +94,7 @@ def launch(
 
 
 def _resolve_machine(settings: dict[str, Any]) -> dict[str, Any]:
-    """The device, engine and thread count, with `auto` decided."""
+    """The device, engine and products, with `auto` decided."""
     name = settings["device"]
     device = torch.device(
         ("cuda" if torch.cuda.is_available() else "cpu") if name == "auto" else name
@@ -108,8 +108,8 @@ def _resolve_machine(settings: dict[str, Any]) -> dict[str, Any]:
     )
     if engine != "eager" and (engine == "cuda_graph") != (device.type == "cuda"):
         raise InputError(f"The engine {engine} does not run on the device {device}.")
-    threads = settings["threads"] or default_threads()
-    return {"device": str(device), "engine": engine, "threads": threads}
+    products = products_for(engine, settings["products"])
+    return {"device": str(device), "engine": engine, "products": products}
 
 
 @contextmanager
@@ -121,7 +121,7 @@ def _isolated(settings: dict[str, Any]) -> Iterator[None]:
         if device.type == "cuda":
             with torch.cuda.device(device):
                 torch.cuda.manual_seed(settings["seed"])
-        with cpu_threads(settings["threads"]):
+        with run_threads(settings["threads"]):
             yield
 
 

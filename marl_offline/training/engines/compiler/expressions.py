@@ -94,7 +94,9 @@ def checked(index: Expr, limit: int) -> Expr:
 
 def pick(source: View, index: View, stride: int, limit: int) -> Expr:
     """Reads `source`, moved on by `stride` elements times the index."""
-    return Expr("pick", source.dtype, (checked(load(index), limit), *promoted(index, stride)[1:]), source)
+    return Expr(
+        "pick", source.dtype, (checked(load(index), limit), *promoted(index, stride)[1:]), source
+    )
 
 
 def promoted(*operands: Operand, least: torch.dtype = BOOL) -> tuple[Expr, ...]:
@@ -103,7 +105,7 @@ def promoted(*operands: Operand, least: torch.dtype = BOOL) -> tuple[Expr, ...]:
     kinds = {x.dtype if isinstance(x, Expr) else type(x) for x in values}
     if FLOAT in kinds or float in kinds or least == FLOAT:
         dtype = FLOAT
-    elif BITS in kinds:
+    elif BITS in kinds and INT not in kinds:
         dtype = BITS
     else:
         dtype = BOOL if least == BOOL and kinds <= {BOOL, bool} else INT

@@ -77,7 +77,9 @@ class Loop:
         self.places = self.written.union(*(a.places.values() for a in self.assignments))
         self.totals = [a.target for a in self.assignments if a.reduction]
         # These are not read or written in step with the loop.
-        self.out_of_step = {p.buffer for p in self.totals}.union(*(a.picked for a in self.assignments))
+        self.out_of_step = {p.buffer for p in self.totals}.union(
+            *(a.picked for a in self.assignments)
+        )
         work = sum(a.work for a in self.assignments)
         self.nest = nest_for(self.places, self.totals[0] if self.totals else None, work)
 

@@ -3,7 +3,6 @@
 import ctypes
 import hashlib
 import platform
-import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -18,7 +17,6 @@ from marl_offline.files import atomic, cache_folder
 MAX_CACHED = 256  # files, of about 100 kB
 DIGEST = hashlib.sha256().digest_size
 SHORT = {"float": "f32", "i8": "i8", "i32": "i32", "i64": "i64"}
-_compiling = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -207,8 +205,10 @@ class Library:
     def __init__(self, codes: Sequence[Code]) -> None:
         names = {code: f"f{index}" for index, code in enumerate(dict.fromkeys(codes))}
         parts = sorted(frozenset().union(*(code.declarations for code in names)))
-        parts += [f"define void @{n}(ptr %table) nounwind {{\n{c.body}\n}}" for c, n in names.items()]
-        with _compiling:
+        parts += [
+            f"define void @{n}(ptr %table) nounwind {{\n{c.body}\n}}" for c, n in names.items()
+        ]
+        if names:
             self.engine = binding.create_mcjit_compiler(binding.parse_assembly(""), _machine())
             self.engine.add_object_file(binding.ObjectFileRef.from_data(_cached("\n".join(parts))))
             self.engine.finalize_object()

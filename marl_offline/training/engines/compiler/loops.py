@@ -12,8 +12,8 @@ import torch
 from marl_offline.training.engines.compiler.expressions import BITS, BOOL, FLOAT, INT, Expr
 from marl_offline.training.engines.compiler.fusion import Loop, nest_for
 from marl_offline.training.engines.compiler.llvm import Function, host, retyped, type_of, vector
+from marl_offline.training.engines.compiler.schedule import FAULT, Address, Step, Task
 from marl_offline.training.engines.compiler.statements import POSITIONS, Assignment, Place
-from marl_offline.training.engines.schedule import FAULT, Address, Step, Task
 from marl_offline.training.engines.tape import Buffer
 
 IN_REGISTERS = {FLOAT: "float", INT: "i64", BITS: "i32", BOOL: "i1"}
@@ -70,7 +70,8 @@ class _Writer:
 
     def _nested(self, axes: list[int], offsets: Offsets, body: Callable[[Offsets], None]) -> None:
         if not axes:
-            return body(offsets)
+            body(offsets)
+            return
         code, (axis, *inner) = self.code, axes
         size, step = self.nest.sizes[axis], self.lanes if axis == self.axis else 1
 
@@ -78,7 +79,9 @@ class _Writer:
             moved = dict(offsets)
             for strides, offset in offsets.items():
                 if index and strides[axis]:
-                    moved[strides] = code.binary("add", offset, code.binary("mul", index, strides[axis]))
+                    moved[strides] = code.binary(
+                        "add", offset, code.binary("mul", index, strides[axis])
+                    )
             self._nested(inner, moved, body)
 
         whole = size - size % step
@@ -195,7 +198,9 @@ class _Writer:
                 return code.intrinsic(operation, *operands)
             case "lt" | "le" | "eq" | "ne":
                 floats, integers = COMPARISONS[operation]
-                return code.compare(f"fcmp {floats}" if on_floats else f"icmp {integers}", *operands)
+                return code.compare(
+                    f"fcmp {floats}" if on_floats else f"icmp {integers}", *operands
+                )
         return code.binary("f" * on_floats + operation, *operands)
 
     def _convert(self, value: str, source: torch.dtype, target: torch.dtype) -> str:
@@ -207,6 +212,8 @@ class _Writer:
             return code.convert("uitofp" if target == FLOAT else "zext", value, kind)
         if target == FLOAT:
             return code.convert("sitofp", value, kind)
+        if source != FLOAT:
+            return code.convert("sext" if target == INT else "trunc", value, kind)
         return code.emit(kind, f"freeze {code.convert('fptosi', value, kind)}")
 
     def _checked(self, index: str, limit: str) -> str:
@@ -232,7 +239,9 @@ class _Writer:
         pointer = self._pointer(place, offset)
         if self.strides[place][self.axis] == 1:
             return pointer, self._mask() if self.valid < self.lanes else None
-        return self.code.at(pointer, IN_MEMORY[place.dtype], self._lane_offsets(place)), self._mask()
+        return self.code.at(
+            pointer, IN_MEMORY[place.dtype], self._lane_offsets(place)
+        ), self._mask()
 
     def _load(self, place: Place, offset: str) -> str:
         code = self.code

@@ -9,9 +9,9 @@ from typing import Any
 
 from marl_offline.training.engines.compiler import functions as f
 from marl_offline.training.engines.compiler.expressions import (
-    BOOL,
     FLOAT,
     INT,
+    TYPES,
     Expr,
     checked,
     load,
@@ -44,7 +44,7 @@ RULES: dict[str, Callable[..., Statements]] = {}
 def lowered(call: Call) -> list[Statement] | None:
     """None leaves the call to PyTorch."""
     views = list(within((call.args, list(call.kwargs.values()), call.results), View))
-    if any(view.dtype not in (FLOAT, INT, BOOL) or 0 in view.shape for view in views):
+    if any(view.dtype not in TYPES or 0 in view.shape for view in views):
         return None
     rule, parameters = _rule_for(call.operator)
     if rule is None:
@@ -264,7 +264,7 @@ def _arange(results: list[View], _: Any) -> Statements:
 
 @rule("gather")
 def _gather(results: list[View], x: View, dim: int, index: View) -> Statements:
-    require(x.shape and len(index.shape) == len(x.shape))
+    require(x.shape and len(index.shape) == len(x.shape) and index.dtype == INT)
     source = replace(x.narrow(dim, 0, 1, step=0), shape=index.shape)
     yield Assignment(results[0], pick(source, index, x.strides[dim], x.shape[dim]))
 
@@ -280,7 +280,7 @@ def _index_select(results: list[View], x: View, dim: int, index: View) -> Statem
 @rule("scatter_add")
 def _scatter_add(results: list[View], x: View, dim: int, index: View, source: View) -> Statements:
     require(x.shape and source.shape == index.shape and _kept(x, dim) == _kept(index, dim))
-    require(index.shape[dim] <= MAX_SCATTERED)
+    require(index.shape[dim] <= MAX_SCATTERED and index.dtype == INT)
     total, place = load(x), positions(x.shape, dim % len(x.shape))
     for i in range(index.shape[dim]):
         chosen = checked(load(index.narrow(dim, i, 1)), x.shape[dim]).eq(place)

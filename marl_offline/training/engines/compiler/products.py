@@ -13,6 +13,7 @@ from itertools import product
 from marl_offline.training.engines.compiler.expressions import BITS, FLOAT, Expr, load
 from marl_offline.training.engines.compiler.llvm import Code, Function, host, vector
 from marl_offline.training.engines.compiler.loops import float_bits
+from marl_offline.training.engines.compiler.schedule import Address, Step, Task
 from marl_offline.training.engines.compiler.statements import (
     Assignment,
     Product,
@@ -20,7 +21,6 @@ from marl_offline.training.engines.compiler.statements import (
     Transposition,
     temporary,
 )
-from marl_offline.training.engines.schedule import Address, Step, Task
 from marl_offline.training.engines.tape import Buffer, View
 
 BLOCK_COLUMNS, BLOCK_DEPTH = 256, 256  # a block of the right factor stays in the second cache
@@ -33,14 +33,19 @@ ZEROS = Buffer.of_zeros(4 * BLOCK_COLUMNS)
 def prepared(whole: Product, bfloat16: bool) -> Iterator[Statement]:
     """The product as a kernel takes it, after the copies that it needs."""
     out, left, right, start = whole.out, whole.left, whole.right, whole.start
-    depth = left.shape[2]
+    (count, rows, columns), depth = out.shape, left.shape[2]
+    if columns < host().lanes <= rows // 2 and left.strides[1] == 1 and not (start or whole.relu):
+        turned = temporary((count, columns, rows))  # a narrow result fills its vectors this way
+        yield from prepared(Product(turned, right.transpose(), left.transpose()), bfloat16)
+        yield Assignment(out, turned.transpose())
+        return
     paired = bfloat16 and depth % 2 == 0 and min(*out.shape[1:], depth) >= PAIRED_WIDTH
     if paired:
         left = yield from _paired(left, 2)
         right = yield from _paired(right, 1)
     if right.strides[2] != 1:
-        source, (count, *sizes) = right, right.shape
-        padded = temporary((count, *(n + -n % host().lanes for n in sizes)))
+        source = right
+        padded = temporary((count, *(n + -n % host().lanes for n in source.shape[1:])))
         right = replace(padded, shape=source.shape)
         if source.strides[1] == 1:
             yield Transposition(right, source.transpose())
@@ -152,7 +157,10 @@ def _kernel(vectors: int, masked: bool, paired: bool) -> Code:
             tile = _rows_from(code, top, tile_rows, rows)
             begun, ended, panel = (code.at(p, "float", column) for p in (start, out, right))
             sums = [
-                [code.variable(code.load(kind, *at)) for at in along(_moved(code, begun, row, from_row))]
+                [
+                    code.variable(code.load(kind, *at))
+                    for at in along(_moved(code, begun, row, from_row))
+                ]
                 for row in tile
             ]
             factors = [_moved(code, left, row, left_row) for row in tile]
@@ -200,7 +208,9 @@ def _transposer() -> Code:
             for row in _rows_from(code, top, lanes, rows)
         ]
         for _ in range(half.bit_length()):
-            block = [code.shuffle(block[i], block[i + half], w) for i in range(half) for w in weaves]
+            block = [
+                code.shuffle(block[i], block[i + half], w) for i in range(half) for w in weaves
+            ]
         out = code.at(_moved(code, outs, member, out_step), "float", top)
         for index, line in enumerate(block):
             code.store(line, _moved(code, out, code.binary("add", column, index), out_row))

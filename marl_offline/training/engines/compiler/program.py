@@ -14,15 +14,14 @@ import torch
 
 from marl_offline.training.engines import Products
 from marl_offline.training.engines.arithmetic import flushes_denormals
-from marl_offline.training.engines.compiler.llvm import Code, Function, Library, name_of
+from marl_offline.training.engines.compiler.executable import Executable
+from marl_offline.training.engines.compiler.llvm import Code, Function, name_of
 from marl_offline.training.engines.compiler.pace import Pace
 from marl_offline.training.engines.compiler.passes import compiled_steps
-from marl_offline.training.engines.kernels import bind
-from marl_offline.training.engines.memory import Memory
-from marl_offline.training.engines.schedule import Address, Schedule, Task
+from marl_offline.training.engines.compiler.schedule import Schedule
 from marl_offline.training.engines.tape import Call
 
-GATE = 0  # the task that all others follow, and that follows them all. The caller's thread takes it.
+GATE = 0  # the caller's own task, which comes both before and after all the others
 NOTHING = -1
 PATIENCE = 400_000  # looks at tasks that are not ready, which is a few tenths of a millisecond
 NAP = 5e-5  # seconds
@@ -30,31 +29,24 @@ NAP = 5e-5  # seconds
 
 class Program:
     def __init__(self, calls: list[Call], products: Products, threads: int) -> None:
-        schedule = Schedule(compiled_steps(calls, products, threads), threads)
-        self.memory = Memory(schedule)
-        tasks = dict(enumerate(chain.from_iterable(step.tasks for step in schedule.steps), 1))
-        native = {index: task for index, task in tasks.items() if isinstance(task, Task)}
-        tensor, address = cache(self.memory.tensor), cache(self.memory.address)
-        with torch.inference_mode():
-            self.kernels = {i: bind(t, tensor) for i, t in tasks.items() if isinstance(t, Call)}
-        self.library = Library([_dispatcher(), *(task.code for task in native.values())])
-        self.dispatch = self.library.callable(_dispatcher())
-        self.tables = {
-            index: _array([address(x) if isinstance(x, Address) else x for x in task.table])
-            for index, task in native.items()
-        }
-        followers = _followers(schedule)
+        steps = compiled_steps(calls, products, threads, loops=True)
+        self.executable = Executable(steps, threads, _dispatcher())
+        self.dispatch = self.executable.library.callable(_dispatcher())
+        followers = _followers(self.executable.schedule)
         self.waits = np.bincount(list(chain(*followers)), minlength=len(followers)).astype(np.int64)
         self.waiting = self.waits.copy()
-        every = range(len(followers))
-        self.graph = [
+        functions, tables = np.zeros((2, len(followers)), np.int64)
+        for index, (function, table) in self.executable.native.items():
+            functions[1 + index], tables[1 + index] = function, table.ctypes.data
+        bounds = _array([0, *accumulate(map(len, followers))])
+        self.graph = (
             self.waiting,
             self.waits,
-            _array([self.library.addresses[native[i].code] if i in native else 0 for i in every]),
-            _array([self.tables[i].ctypes.data if i in native else 0 for i in every]),
-            _array([0, *accumulate(map(len, followers))]),
-            _array(list(chain(*followers))),
-        ]
+            functions,
+            tables,
+            bounds,
+            _array([*chain(*followers)]),
+        )
         self.own = self._place(first=GATE)
         self.pace, self.pool = Pace(threads - 1), ThreadPoolExecutor(threads)
         self.helpers: list[Future[None]] = []
@@ -78,11 +70,10 @@ class Program:
         finally:
             self.running = False
         self.pace.note(time.perf_counter() - started)
-        self.memory.raise_fault()
+        self.executable.raise_fault()
 
     def _help(self, flush: bool) -> None:
         torch.set_flush_denormal(flush)
-        torch.set_num_threads(1)
         try:
             self._work(self._place(first=GATE + 1), NOTHING)
         except BaseException as error:
@@ -102,7 +93,7 @@ class Program:
             if finished == GATE:
                 return
             if finished != NOTHING:
-                self.kernels[finished]()
+                self.executable.kernels[finished - 1]()
             elif is_helper and not (self.running and self.pace.helpers):
                 return
             else:
@@ -132,7 +123,9 @@ def _dispatcher() -> Code:
     """
     code = Function()
     given, first, count = map(code.entry, range(3))
-    waiting, waits, functions, tables, bounds, followers = (code.entry(i, "ptr") for i in range(3, 9))
+    waiting, waits, functions, tables, bounds, followers = (
+        code.entry(i, "ptr") for i in range(3, 9)
+    )
 
     def read(array: str, index: str, kind: str = "i64") -> str:
         return code.load(kind, code.at(array, "i64", index))
@@ -153,7 +146,9 @@ def _dispatcher() -> Code:
     with code.repeat(2**63 - 1):
         following = code.binary("add", code.load("i64", cursor), 1)
         # Unsigned, a task before the first is also past the last.
-        is_within = code.compare("icmp ult", *(code.binary("sub", x, first) for x in (following, count)))
+        is_within = code.compare(
+            "icmp ult", *(code.binary("sub", x, first) for x in (following, count))
+        )
         code.store(task := code.select(is_within, following, first), cursor)
         counter = code.at(waiting, "i64", task)
         left = code.emit("i64", f"load atomic i64, {counter} monotonic, align 8")

@@ -33,7 +33,9 @@ class Place(NamedTuple):
         """Whether two places in one buffer surely share no element."""
         periods = {stride for _, stride in self.axes if stride > 1} | {self.buffer.size}
         for period in periods if self.dtype == other.dtype else ():
-            (start, stop), (other_start, other_stop) = sorted(p._span(period) for p in (self, other))
+            (start, stop), (other_start, other_stop) = sorted(
+                p._span(period) for p in (self, other)
+            )
             if stop <= other_start and other_stop <= start + period:
                 return True
         return False

@@ -18,11 +18,10 @@ lint: $(READY)
 
 install: $(READY)
 
-# VMAS asks for an older pyglet than the locked one, so pip cannot take it from the lock file.
 $(READY): requirements.lock setup.py
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet -r requirements.lock
-	$(BIN)/pip install --quiet --no-deps vmas==1.5.2 -e .
+	$(BIN)/pip install --quiet --no-deps -e .
 	touch $@
 
 # Rewrites the lock file from setup.py, in an environment of its own.

@@ -26,8 +26,17 @@ from marl_offline.training.runs.interrupts import held_interrupt
 from marl_offline.training.runs.launch import Run, folder_at, launch, recorded_settings
 from marl_offline.training.runs.values import require_critic
 
-# Play corrects the errors that cloning and more critics guard against.
-DEFAULTS = {"sac_n": {"critics": 2, "cloning": 0}, "edac": {"cloning": 0}}
+# Fresh episodes correct the errors that weight decay, cloning and more critics guard against in
+# logs, and small networks with Adam get through more of them.
+LIGHT: dict[str, Any] = {"hidden": (128, 128), "length_layer": False, "layer_norm": False}
+LIGHT |= {"optimiser": "adam", "weight_decay": 0, "reward_scale": "auto"}
+PLAIN_SAC = LIGHT | {"steps": 10_000, "cloning": 0, "temperature": 0.5}
+DEFAULTS = {
+    "a2c": LIGHT,
+    "dqn": LIGHT | {"steps": 10_000},
+    "sac_n": PLAIN_SAC | {"critics": 2},
+    "edac": PLAIN_SAC,
+}
 # A policy changes fastest at first, so snapshots lie further apart as the run goes on.
 SNAPSHOT_GAP, SNAPSHOT_GROWTH = 10, 0.15
 

@@ -3,11 +3,14 @@
 import math
 import random
 from functools import partial
+from pathlib import Path
 
 import pytest
 import torch
 from torch.nn import functional as F
 
+from marl_offline.threads import cpu_threads
+from marl_offline.training.engines import Engine, acceleration
 from marl_offline.training.engines.compiler import llvm, products
 from marl_offline.training.engines.compiler.fusion import _nest
 from marl_offline.training.engines.compiler.pace import Pace
@@ -278,3 +281,78 @@ def test_helpers_work_only_while_they_pay():
     assert share_with_helpers([0.004, 0.0025]) > 0.9
     assert share_with_helpers([0.004, 0.009]) < 0.15
     assert share_with_helpers([0.004, 0.0025]) > 0.85
+
+
+def test_integers_neither_overflow_nor_round_where_pytorchs_do_not():
+    whole, real = torch.arange(9, dtype=torch.int32) + 2**24, torch.linspace(-1, 1, 9)
+    flags = real > 0
+    assert_compiles(
+        lambda: [
+            *(real.add(whole, alpha=1000), real.addcmul(whole, whole)),
+            whole.masked_fill(flags, real[0]),
+        ]
+    )
+
+
+@pytest.mark.parametrize(
+    "compute",
+    [
+        lambda: (torch.arange(9) + 2**40).masked_fill(torch.arange(9) > 4, 0.0),
+        lambda: torch.full([3], 1e9 + 7, dtype=torch.int64),
+        lambda: torch.eye(4, 10, dtype=torch.bool).sum(0, dtype=torch.bool),
+        lambda: torch.full([1, 3], 0.1).expand(10**6, 3).mean(0),
+    ],
+)
+def test_what_a_loop_would_get_wrong_is_left_to_pytorch(compute):
+    out = compute()
+    program = compiled(lambda: out.copy_(compute()))
+    out.zero_()
+    program()
+    torch.testing.assert_close(out, compute())
+
+
+def test_an_interrupt_while_helpers_start_leaves_none_running(monkeypatch):
+    total, started = torch.zeros(()), []
+    program = compiled(lambda: total.add_(1), threads=2)
+
+    def interrupted(*work, submit=program.pool.submit):
+        started.append(submit(*work))
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(program.pool, "submit", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        program()
+    try:
+        started[0].result(timeout=10)
+    finally:
+        program.running = False  # so that a failure does not hang the tests
+
+
+def test_a_helper_keeps_to_pytorchs_thread_count(monkeypatch):
+    total, seen = torch.zeros(()), []
+    program = compiled(lambda: total.add_(1), threads=2)
+    # Asking PyTorch for its count would also set it, so the threads of the process are counted.
+    tasks, factor = Path("/proc/self/task"), torch.ones(512, 512)
+    if not tasks.exists():
+        pytest.skip("this system does not list its threads")
+
+    def work(*_):
+        before = set(tasks.iterdir())
+        factor.mm(factor)
+        seen.append(set(tasks.iterdir()) - before)
+
+    monkeypatch.setattr(program, "_work", work)
+    with cpu_threads(1):
+        program.pool.submit(program._help, False).result()
+    assert seen == [set()]
+
+
+def test_a_trial_that_fails_without_a_message_falls_back(monkeypatch):
+    def fail(*_):
+        raise MemoryError
+
+    total, engine = torch.zeros(()), Engine("fused", "float32", 1)
+    monkeypatch.setattr(acceleration, "_on_cpu", fail)
+    with pytest.raises(acceleration.NotReplayable, match="MemoryError"):
+        acceleration.take_first_step(partial(total.add_, 1), engine, total.device, {})
+    assert total == 1

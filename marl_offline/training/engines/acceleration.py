@@ -72,7 +72,8 @@ def take_first_step(
     except Exception as error:  # if the fault is the update's own, the eager step raises it again
         undo()
         step()
-        raise NotReplayable(f"failed a trial ({str(error).splitlines()[0]})") from error
+        cause = str(error).partition("\n")[0] or type(error).__name__
+        raise NotReplayable(f"failed a trial ({cause})") from error
     return FastStep(fast, watch.state)
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from marl_offline.training.engines.compiler import functions as f
 from marl_offline.training.engines.compiler.expressions import (
+    BOOL,
     FLOAT,
     INT,
     TYPES,
@@ -34,6 +35,7 @@ Statements = Iterator[Statement]
 SETTLED = {"dtype", "layout", "device", "pin_memory", "memory_format", "non_blocking", "keepdim"}
 SETTLED |= {"half_to_float", "input_dtype", "sparse_grad"}
 MAX_SCATTERED = 16  # a scatter is compiled as a comparison with each index
+MAX_SUMMED = 2**16  # beyond this, a running sum drifts, which PyTorch's sum in stages does not
 SUM = Reduction(Expr.__add__, 0)
 MAX, MIN = Reduction(f.maximum, -math.inf), Reduction(f.minimum, math.inf)
 ANY, ALL = Reduction(Expr.__or__, False), Reduction(Expr.__and__, True)
@@ -97,7 +99,12 @@ def rule(*names: str) -> Callable[[Callable[..., Statements]], Callable[..., Sta
 
 
 def _pointwise(formula: Callable[..., Any], results: list[View], *values: Any) -> Statements:
-    yield Assignment(results[0], formula(*(load(v) if isinstance(v, View) else v for v in values)))
+    out, operands = results[0], [load(v) if isinstance(v, View) else v for v in values]
+    if out.dtype == FLOAT:  # integers would overflow on the way
+        operands = [x.to(FLOAT) if isinstance(x, Expr) and x.dtype != BOOL else x for x in operands]
+    elif out.dtype != BOOL:  # a float32 cannot hold every integer
+        require(not any(isinstance(x, float) for x in operands))
+    yield Assignment(out, formula(*operands))
 
 
 # Reductions
@@ -113,7 +120,9 @@ def _kept(x: View, dims: int | Sequence[int] | None) -> tuple[int, ...]:
 
 def _reduce(kind: Reduction, results: list[View], x: View, dims: Any = None) -> Statements:
     require(kind not in (MAX, MIN) or x.dtype == FLOAT)
-    require(dims != [] or kind not in (ANY, ALL))
+    require(dims != [] if kind in (ANY, ALL) else results[0].dtype != BOOL)
+    terms = math.prod(x.shape) // math.prod(results[0].shape)
+    require(kind.combine is not SUM.combine or terms <= MAX_SUMMED)
     yield Assignment(results[0].with_ones(_kept(x, dims)), x, kind)
 
 

@@ -4,7 +4,15 @@ from collections.abc import Callable
 from typing import Any
 
 from marl_offline.training.engines.compiler import functions as f
-from marl_offline.training.engines.compiler.expressions import BOOL, FLOAT, INT, Expr, apply, where
+from marl_offline.training.engines.compiler.expressions import (
+    BOOL,
+    FLOAT,
+    INT,
+    Expr,
+    apply,
+    promoted,
+    where,
+)
 
 
 class Unsupported(Exception):
@@ -96,7 +104,7 @@ FORMULAS: dict[str, Callable[..., Any]] = {
     "logical_or": lambda x, y: x.to(BOOL) | y.to(BOOL),
     "logical_not": lambda x: ~x.to(BOOL),
     "where": where,
-    "masked_fill": lambda x, mask, value: where(mask, value, x),
+    "masked_fill": lambda x, mask, value: where(mask, promoted(value)[0].to(x.dtype), x),
     "maximum": f.maximum,
     "minimum": f.minimum,
     "clamp": f.clamp,

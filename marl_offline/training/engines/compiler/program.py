@@ -54,11 +54,12 @@ class Program:
         self.failure: BaseException | None = None
 
     def __call__(self) -> None:
-        started, self.running = time.perf_counter(), True
-        self.helpers = [helper for helper in self.helpers if not helper.done()]
-        for _ in range(self.pace.helpers - len(self.helpers)):
-            self.helpers.append(self.pool.submit(self._help, flushes_denormals()))
-        try:
+        started = time.perf_counter()
+        try:  # a helper that Ctrl-C left running would keep Python from exiting
+            self.running = True
+            self.helpers = [helper for helper in self.helpers if not helper.done()]
+            for _ in range(self.pace.helpers - len(self.helpers)):
+                self.helpers.append(self.pool.submit(self._help, flushes_denormals()))
             self._work(self.own, GATE)
             if self.failure:
                 raise self.failure
@@ -74,6 +75,7 @@ class Program:
 
     def _help(self, flush: bool) -> None:
         torch.set_flush_denormal(flush)
+        torch.init_num_threads()  # or a new thread's matrix products take every core
         try:
             self._work(self._place(first=GATE + 1), NOTHING)
         except BaseException as error:

@@ -3,6 +3,7 @@ import pytest
 import torch
 from toys import awkward, learner_for, whole
 
+from marl_offline.errors import TrainingError
 from marl_offline.networks.backbones.gru import GRU
 from marl_offline.networks.layers import MLP
 from marl_offline.networks.mixers import make_mixer
@@ -42,6 +43,13 @@ def test_gru_gradient_respects_resets_and_absences():
     assert torch.autograd.gradcheck(
         lambda x: gru(x, continues, present, memory, 4), [inputs.requires_grad_()]
     )
+
+
+def test_gru_refuses_a_second_derivative():
+    x, ones = torch.ones(1, 1, 2, 3, requires_grad=True), torch.ones(1, 1, 2, 1)
+    states = GRU([0], 1, 3)(x, ones, ones, torch.zeros(1, 1, 2, 3), 1)
+    with pytest.raises(TrainingError, match="second derivative"):
+        torch.autograd.grad(states.sum(), x, create_graph=True)
 
 
 @pytest.mark.parametrize("sharing", ["shared", "grouped", "independent"])

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from marl_offline.errors import TrainingError
 from marl_offline.networks.layers import Linear, Stacked
 
 SATURATED = 1e4  # a sigmoid of this is exactly 1
@@ -76,6 +77,11 @@ class _Unroll(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad_states: Tensor) -> tuple[Tensor | None, ...]:
+        if torch.is_grad_enabled():  # the saved gates have no graph, so the answer would be wrong
+            raise TrainingError(
+                "The built-in GRU has no second derivative, which create_graph=True asks for. "
+                "Use recurrent=false, or a network of your own with torch.nn.GRUCell."
+            )
         keep, earlier, weight, *saved = ctx.saved_tensors
         shape = (*keep.shape[:-1], 3, earlier.shape[-1])
         to_inputs, to_products = earlier.new_empty(shape), earlier.new_empty(shape)

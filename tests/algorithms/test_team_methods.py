@@ -292,3 +292,9 @@ def test_refusals_name_the_reason():
         mo.train(algo="cfcql", data=awkward("discrete"), mixer="qmix", reward="own")
     with pytest.raises(mo.InputError, match="returns=retrace corrects for one agent's actions"):
         mo.train(algo="omiga", data=awkward("discrete"), returns="retrace")
+
+
+@pytest.mark.parametrize("algo", ["maddpg_cql", "omar"])
+def test_discrete_actors_sample_like_the_behaviour_where_rewards_are_equal(algo):
+    policy = policy_of(trained(algo, bandit([6, 3, 1], [0, 0, 0]), penalty=20, **LARGE))
+    np.testing.assert_allclose(policy, MU, atol=0.05)

@@ -5,6 +5,8 @@
 
 Continuous actions estimate the LSE from proposals. Discrete ones, our adaptation, sum over one
 agent's legal actions, take the exact expectation in L_π and shrink the logits in place of π.
+Their L_π also has an entropy bonus, so π = softmax Q. Its likeliest action is still the best, and
+where it has to sample, the penalty has made that softmax resemble the behaviour.
 """
 
 from contextlib import nullcontext
@@ -83,7 +85,7 @@ class ConservativeDDPG(TeamQ):
 
     def policy_cost(self, policy: Distribution, values: ActionValues) -> Tensor:
         """What the actor minimises at each step."""
-        return -values.expected(intended(policy))
+        return -values.expected(intended(policy), 1.0 if self.layout.discrete else None)
 
     def _fit(self, batch: Batch, values: ActionValues, soft_max: Tensor) -> Losses:
         with torch.no_grad():

@@ -26,7 +26,8 @@ class MixerConfig(MixingConfig, ReturnsConfig):
     """The further options of the multi-agent baselines."""
 
     mixer_learning_rate: Positive | None = None
-    """The mixer's rate. By default a tenth of the critics' for `qmix`, and theirs otherwise."""
+    """The mixer's rate. By default the critics', which for `qmix` is divided by 10 times the
+    [stretch](algorithms.md#long-episodes)."""
 
 
 class TeamQ(Algorithm):
@@ -66,7 +67,8 @@ class TeamQ(Algorithm):
     def critic_rates(self) -> dict[nn.Module, float]:
         if isinstance(self.mixer, NoMixer):
             return self.q.rates
-        usual = self.config.critic_rate * (QMIX_RATE if isinstance(self.mixer, QMIX) else 1)
+        share = QMIX_RATE / self.sampler.windows.stretch if isinstance(self.mixer, QMIX) else 1
+        usual = self.config.critic_rate * share
         return self.q.rates | {self.mixer: self.mixer_config.mixer_learning_rate or usual}
 
     def one_update(self, losses: Callable[[Batch], Losses], actor: Actor | None) -> list[Phase]:

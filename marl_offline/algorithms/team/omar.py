@@ -5,18 +5,19 @@ poor local maximum of Q, so it also imitates the best action that a search finds
 
     L_π = -(1 - c) Q_1(o, π(o)) + c (π(o) - a*)² + 0.001 π²
 
-The search is the authors' for particle tasks. Discrete actions, our adaptation, take the legal
-maximum as a*, and imitate it by cross-entropy.
+The search is the authors' for particle tasks. Discrete actions, our adaptation, need no search,
+and imitate softmax Q by cross-entropy.
 """
 
 import torch
 from torch import Tensor
 
 from marl_offline.algorithms.parts.cloning import mean_distance
+from marl_offline.algorithms.parts.conservative import legal_table
 from marl_offline.algorithms.parts.conservative_ddpg import ConservativeDDPG, ConservativeDDPGConfig
-from marl_offline.maths.distributions import Distribution
+from marl_offline.maths.distributions import Categorical, Distribution
 from marl_offline.networks.critics import ActionValues
-from marl_offline.networks.selectors import best_action, greedy
+from marl_offline.networks.selectors import best_action
 from marl_offline.settings import Count, Fraction, Positive
 
 FIRST_DEVIATION = 2.0
@@ -45,8 +46,10 @@ class OMAR(ConservativeDDPG):
         self.build_actor_and_critics("none")
 
     def policy_cost(self, policy: Distribution, values: ActionValues) -> Tensor:
-        found = greedy(values) if self.layout.discrete else self.search(values, policy.mode)
-        imitation = mean_distance(policy, found)
+        if isinstance(policy, Categorical):
+            imitation = -(legal_table(values)[0].softmax(0) * policy.draws().log_probs).sum(0)
+        else:
+            imitation = mean_distance(policy, self.search(values, policy.mode))
         return torch.lerp(super().policy_cost(policy, values), imitation, self.config.coefficient)
 
     @torch.no_grad()

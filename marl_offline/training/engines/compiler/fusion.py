@@ -119,8 +119,7 @@ class _Group:
 def fused(steps: Iterable[tuple[Any, set[Buffer], set[Buffer]]]) -> list[Any]:
     """Takes steps with what they read and write, and returns them with loops for assignments.
 
-    An assignment draws to itself the loops that nothing else waits for. Failing that, it joins
-    the last loop that it waits for.
+    An assignment draws to itself the loops that nothing else waits for.
     """
     hazards: Hazards[_Group] = Hazards()
     groups = []
@@ -128,15 +127,11 @@ def fused(steps: Iterable[tuple[Any, set[Buffer], set[Buffer]]]) -> list[Any]:
         group = _Group(Loop([step]) if isinstance(step, Assignment) else step, position)
         groups.append(group)
         earlier = {other.current() for other in hazards.add(group, reads, writes)}
-        ordered = sorted(earlier, key=lambda other: -other.position)
-        for other in ordered:
+        for other in sorted(earlier, key=lambda other: -other.position):
             is_free = all(follower.current() in (group, other) for follower in other.followers)
             if is_free and (both := _both(other, group)):
                 group.work, other.joined = both, group
             other.followers.add(group)
-        alone = ordered and not any(other.joined for other in ordered)
-        if alone and (both := _both(ordered[0], group)):
-            ordered[0].work, group.joined = both, ordered[0]
     return [group.work for group in groups if not group.joined]
 
 

@@ -24,6 +24,8 @@ from marl_offline.training.engines.compiler.statements import (
 from marl_offline.training.engines.tape import Buffer, View
 
 BLOCK_COLUMNS, BLOCK_DEPTH = 256, 256  # a block of the right factor stays in the second cache
+NARROW = 64  # columns
+AHEAD = 32  # elements, which is two cache lines
 MAX_TILE_ROWS = 8  # each takes an address register
 SHARED_WORK = 12_000_000  # multiplications from which threads share a product
 PAIRED_WIDTH = 48  # below this, rounding the factors takes longer than it saves
@@ -34,8 +36,9 @@ def prepared(whole: Product, bfloat16: bool) -> Iterator[Statement]:
     """The product as a kernel takes it, after the copies that it needs."""
     out, left, right, start = whole.out, whole.left, whole.right, whole.start
     (count, rows, columns), depth = out.shape, left.shape[2]
-    if columns < host().lanes <= rows // 2 and left.strides[1] == 1 and not (start or whole.relu):
-        turned = temporary((count, columns, rows))  # a narrow result fills its vectors this way
+    is_narrow = columns <= NARROW and rows >= max(4 * columns, host().lanes)
+    if is_narrow and left.strides[1] == 1 and not (start or whole.relu):
+        turned = temporary((count, columns, rows))  # so that vectors run along the wide factor
         yield from prepared(Product(turned, right.transpose(), left.transpose()), bfloat16)
         yield Assignment(out, turned.transpose())
         return
@@ -167,6 +170,9 @@ def _kernel(vectors: int, masked: bool, paired: bool) -> Code:
             with code.repeat(steps) as k:
                 loaded = [code.load(kind, *at) for at in along(_moved(code, panel, k, right_row))]
                 offset = code.binary("mul", k, left_column)
+                # The CPU does not foresee that a later tile reads on from a transposed factor.
+                ahead = code.at(code.at(factors[0], "float", offset), "float", AHEAD)
+                code.call("void", "llvm.prefetch.p0", ahead, "i32 0", "i32 2", "i32 1")
                 for factor, row_sums in zip(factors, sums, strict=True):
                     x = code.splat(code.load("float", code.at(factor, "float", offset)), lanes)
                     for y, total in zip(loaded, row_sums, strict=True):

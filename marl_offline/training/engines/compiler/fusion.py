@@ -16,6 +16,7 @@ MAX_ASSIGNMENTS = 48
 # Rough costs, in vector instructions.
 STARTING, PER_STRIDED_ELEMENT, ACROSS_LANES = 200, 2, 8
 CACHED_ELEMENTS = 8192  # beyond these, a loop pays for leaving the order of memory
+FAR_BYTES = 1 << 20  # rows picked from more than this are not in a near cache
 
 
 @dataclass
@@ -88,6 +89,8 @@ class Loop:
         assignments = self.assignments + later.assignments
         if len(assignments) > MAX_ASSIGNMENTS or assignments[0].size != assignments[-1].size:
             return None
+        if any(buffer.size > FAR_BYTES for a in self.assignments for buffer in a.picked):
+            return None  # a short loop waits for many rows at once
         if len({total.axes for total in self.totals + later.totals}) > 1:
             return None
         out_of_step = self.out_of_step | later.out_of_step

@@ -9,8 +9,13 @@ from torch import Tensor
 
 from marl_offline.errors import EngineWarning, TrainingError
 from marl_offline.threads import cpu_threads, update_threads
-from marl_offline.training.engines import Engine, EngineName, products_for
-from marl_offline.training.engines.acceleration import FastStep, NotReplayable, take_first_step
+from marl_offline.training.engines import Engine, EngineName
+from marl_offline.training.engines.acceleration import (
+    FastStep,
+    NotReplayable,
+    products_for,
+    take_first_step,
+)
 from marl_offline.training.engines.arithmetic import (
     clear_denormals,
     flushed_denormals,

@@ -105,7 +105,7 @@ def actions_on(policy, data, observations=None):
 
 @pytest.mark.parametrize(("algo", "kind", "variant"), CASES)
 def test_replay_equals_eager_with_targets_and_optimisers(algo, kind, variant, monkeypatch):
-    # Adam blows up another library's rounding where a gradient is zero, so our products have their own.
+    # Adam blows up another library's rounding where a gradient is zero, so ours is tested apart.
     monkeypatch.setattr(choice, "_fastest", lambda: "torch")
     data = awkward(kind)
     eager, replayed = (run(algo, data, variant, engine=e) for e in ("eager", "replay"))

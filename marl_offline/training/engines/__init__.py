@@ -1,6 +1,6 @@
 """Ways to run the same update: as written, from a recorded tape, compiled, or as a CUDA graph."""
 
-from typing import Literal, NamedTuple, cast
+from typing import Literal, NamedTuple
 
 import torch
 
@@ -14,15 +14,6 @@ class Engine(NamedTuple):
     name: EngineName
     products: Products
     threads: int
-
-
-def products_for(engine: str, asked: str) -> Products:
-    """What multiplies matrices on an engine, with `auto` decided."""
-    if engine in ("replay", "fused"):
-        from marl_offline.training.engines.compiler.choice import chosen_products
-
-        return chosen_products(asked)
-    return "torch" if asked == "auto" else cast(Products, asked)
 
 
 def default_engine(device: torch.device, steps: int) -> EngineName:

@@ -7,12 +7,12 @@ that the engine takes this step too, as it would in a run that was not resumed h
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import torch
 from torch import Tensor
 
-from marl_offline.training.engines import Engine
+from marl_offline.training.engines import Engine, Products
 from marl_offline.training.engines.packages import is_trusted, package_of
 from marl_offline.training.engines.python_state import PythonState
 from marl_offline.training.engines.simplify import simplify
@@ -36,6 +36,15 @@ class FastStep:
 
     def is_stale(self) -> bool:
         return bool(self.state and self.state.change())
+
+
+def products_for(engine: str, asked: str) -> Products:
+    """What multiplies matrices on an engine, with `auto` decided."""
+    if engine in ("replay", "fused"):
+        from marl_offline.training.engines.compiler.choice import chosen_products
+
+        return chosen_products(asked)
+    return "torch" if asked == "auto" else cast(Products, asked)
 
 
 def take_first_step(

@@ -15,7 +15,8 @@ from marl_offline.policy import Policy
 from marl_offline.settings import merge
 from marl_offline.threads import run_threads
 from marl_offline.training.config import Config
-from marl_offline.training.engines import default_engine, products_for
+from marl_offline.training.engines import default_engine
+from marl_offline.training.engines.acceleration import products_for
 from marl_offline.training.runs.folder import RunFolder
 from marl_offline.training.runs.inputs import Inputs
 from marl_offline.training.runs.trainer import Trainer

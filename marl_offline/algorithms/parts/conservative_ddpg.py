@@ -10,7 +10,7 @@ where it has to sample, the penalty has made that softmax resemble the behaviour
 """
 
 from contextlib import nullcontext
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 import torch
 from torch import Tensor
@@ -32,8 +32,9 @@ OUTPUT_DECAY = 1e-3
 
 
 class ConservativeDDPGConfig(ReturnsConfig):
-    penalty: NonNegative = 1.0
-    """w, the weight of the conservative penalty. A large value is cloning."""
+    penalty: NonNegative | Literal["horizon"] = "horizon"
+    """w, the weight of the conservative penalty. A large value is cloning. `horizon` is 1, times
+    the root of the [stretch](algorithms.md#long-episodes) for continuous actions."""
     samples: Count = 4
     """Continuous actions drawn from each of the penalty's three proposals. The authors draw 10."""
     proposal_noise: Positive = 0.2
@@ -53,7 +54,10 @@ class ConservativeDDPG(TeamQ):
 
     @property
     def penalty(self) -> float:
-        return self.config.penalty
+        """A continuous actor climbs the critic's errors, which add up along the horizon."""
+        if self.config.penalty != "horizon":
+            return self.config.penalty
+        return 1.0 if self.layout.discrete else self.sampler.windows.stretch**0.5
 
     def phases(self) -> list[Phase]:
         if self.layout.discrete:

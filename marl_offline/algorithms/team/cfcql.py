@@ -10,6 +10,8 @@ with λ = 1/N, and train an actor on the first. Departures: β is cloned during 
 before it, and the continuous form has no target noise and one critic step for each actor step.
 """
 
+from typing import Literal
+
 import torch
 from einops import rearrange
 from torch import Tensor
@@ -30,8 +32,9 @@ from marl_offline.settings import NonNegative
 
 
 class CFCQLConfig(MixerConfig, ConservativeDDPGConfig):
-    penalty: NonNegative | None = None  # type: ignore[assignment]
-    """w, the weight of the conservative penalty: 5 for discrete actions, 1 for continuous."""
+    penalty: NonNegative | Literal["horizon"] | None = "horizon"  # type: ignore[assignment]
+    """w, the weight of the conservative penalty. `horizon` is 5 for discrete actions, and the root
+    of the [stretch](algorithms.md#long-episodes) for continuous ones. `null` is 5 or 1."""
     focus: NonNegative = 0.0
     """Discrete: τ, which moves the penalty to the agents that stray furthest from the data."""
 
@@ -55,8 +58,9 @@ class CFCQL(ConservativeDDPG):
 
     @property
     def penalty(self) -> float:
-        usual = 5.0 if self.layout.discrete else 1.0
-        return usual if self.config.penalty is None else self.config.penalty
+        if self.layout.discrete and self.config.penalty in (None, "horizon"):
+            return 5.0
+        return 1.0 if self.config.penalty is None else super().penalty
 
     def deployed(self) -> Deployable:
         return Greedy(self.layout, self.q.local) if self.layout.discrete else self.actor

@@ -31,7 +31,8 @@ class SACNConfig(ReturnsConfig):
     """α: fixed for discrete actions, and the start of a learned one for continuous. `horizon` is
     0.5/[stretch](algorithms.md#long-episodes), which keeps its ratio to the rewards."""
     cloning: NonNegative | Literal["horizon"] = "horizon"
-    """β, the weight of cloning. `horizon` is 1 - 1/stretch, and 0 is the paper's method."""
+    """β, the weight of cloning. `horizon` is 1 - 1/stretch, or less if no episode is as long as the
+    horizon. 0 is the paper's method."""
 
 
 class SACN(Algorithm):
@@ -49,7 +50,8 @@ class SACN(Algorithm):
         stretch = self.sampler.windows.stretch
         alpha = TEMPERATURE / stretch if alpha == "horizon" else alpha
         self.temperature = Temperature(self.layout, alpha)
-        self.cloning = 1 - 1 / stretch if beta == "horizon" else beta
+        reach = min(stretch, max(1, int(self.sampler.lengths.max()) / 10))  # whatever γ is given
+        self.cloning = 1 - 1 / reach if beta == "horizon" else beta
 
     def phases(self) -> list[Phase]:
         rate = self.config.learning_rate

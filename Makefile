@@ -1,5 +1,5 @@
 VENV ?= .venv
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 BIN := $(VENV)/bin
 READY := $(VENV)/.installed
 
@@ -20,8 +20,8 @@ install: $(READY)
 
 $(READY): requirements.lock setup.py
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet -r requirements.lock
-	$(BIN)/pip install --quiet --no-deps -e .
+	$(BIN)/pip install --quiet uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python -r requirements.lock -e .
 	touch $@
 
 # Rewrites the lock file from setup.py, in an environment of its own.

@@ -37,7 +37,7 @@ setup(
     description="Offline multi-agent reinforcement learning in PyTorch",
     long_description=Path("README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",
-    python_requires=">=3.11",
+    python_requires=">=3.14",
     packages=[*find_packages(include=["marl_offline", "marl_offline.*"]), "marl_offline_envs"],
     package_dir={"marl_offline_envs": "envs"},
     package_data={"marl_offline": ["py.typed"]},

@@ -20,7 +20,7 @@ class Scene(NamedTuple):
     cooked: Array  # [copy, cell] steps, up to COOKING_STEPS
 
     @classmethod
-    def opening(cls, layout: Layout, copies: int) -> "Scene":
+    def opening(cls, layout: Layout, copies: int) -> Scene:
         empty = (np.zeros((copies, size), np.int8) for size in (2, *[len(layout.kinds)] * 3))
         return cls(np.tile(layout.starts, (copies, 1)), *empty)
 

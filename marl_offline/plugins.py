@@ -9,11 +9,9 @@ from importlib.metadata import entry_points
 from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from marl_offline.errors import InputError, brief, unknown
-
-Part = TypeVar("Part")
 
 
 def import_named(module: str) -> ModuleType:
@@ -53,7 +51,7 @@ def module_of(part: type) -> str:
     return script_name() if part.__module__ == "__main__" else part.__module__
 
 
-class Registry(Generic[Part]):
+class Registry[Part]:
     """The classes of one kind. Each is known as `module:Class`, and by any name that it took."""
 
     def __init__(self, kind: str, base: type[Part]) -> None:

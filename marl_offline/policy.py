@@ -100,7 +100,7 @@ class Policy(nn.Module):
     def sentinels(self) -> tuple[float, ...] | None:
         return self.filling.sentinels if self.filling else None
 
-    def with_acting(self, acting: Mode | None = None, seed: int = 0) -> "Policy":
+    def with_acting(self, acting: Mode | None = None, seed: int = 0) -> Policy:
         """A copy that acts in another way, and whose `act` draws from `seed`."""
         chosen = _Copy.parse({"acting": acting, "seed": seed})
         acting = self.acting if chosen.acting is None else chosen.acting
@@ -109,9 +109,7 @@ class Policy(nn.Module):
         policy.rng = np.random.default_rng(chosen.seed)
         return policy
 
-    def resized(
-        self, names: Sequence[str], width: int | None = None, named: bool = True
-    ) -> "Policy":
+    def resized(self, names: Sequence[str], width: int | None = None, named: bool = True) -> Policy:
         """A copy for agents of these names.
 
         If observations grow with the team, `width` is theirs. By default it fits this many agents.
@@ -144,7 +142,7 @@ class Policy(nn.Module):
         except RuntimeError:  # the first layer has a weight for each column
             raise InputError("Observations of another width need backbone=entities.") from None
 
-    def fitted_to(self, team: Team) -> "Policy":
+    def fitted_to(self, team: Team) -> Policy:
         """Itself, or a copy for this team if it can serve one that it was not trained for."""
         ours = self.team
         same_names = set(ours.names) == set(team.names) or not (ours.named and team.named)

@@ -152,7 +152,7 @@ def _parse_yaml(text: str | bytes, source: str) -> Any:
         return loader.construct_document(root)
     except RecursionError:
         raise InputError(f"{source} is nested over {MAX_YAML_DEPTH} levels deep.") from None
-    except (AttributeError, LookupError):  # PyYAML trusts a tag, as in `!!bool maybe`
+    except AttributeError, LookupError:  # PyYAML trusts a tag, as in `!!bool maybe`
         raise InputError(f"Cannot read {source} as YAML: a value does not fit its tag.") from None
     except (yaml.YAMLError, OverflowError, ValueError) as error:
         raise InputError(f"Cannot read {source} as YAML: {' '.join(str(error).split())}") from None

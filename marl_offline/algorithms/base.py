@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
 from pathlib import Path
-from typing import ClassVar, Literal, Self, TypeVar, cast
+from typing import ClassVar, Literal, Self, cast
 
 from torch import Tensor, nn
 
@@ -27,7 +27,6 @@ Losses = dict[str, Tensor]
 # What a method is made for: logs with rewards, logs of an expert whose rewards it never reads,
 # a replay of its own past play, or only its latest play.
 Experience = Literal["logs", "demonstrations", "replay", "latest_play"]
-Module = TypeVar("Module", bound=nn.Module)
 
 
 @dataclass(frozen=True, eq=False)
@@ -144,7 +143,7 @@ class Algorithm(nn.Module):
             return config.target_rate
         return min(1, TARGET_RATE * config.target_every * self.sampler.windows.stretch)
 
-    def target_of(self, source: Module) -> Module:
+    def target_of[Module: nn.Module](self, source: Module) -> Module:
         """A copy in evaluation mode, which the trainer keeps moving towards `source`."""
         self.target_pairs.append(TargetPair(source, self.target_config.target_every))
         return cast(Module, self.target_pairs[-1].target)

@@ -80,10 +80,10 @@ class Dataset(EpisodeArrays):
         return map(self._episode, range(len(self)))
 
     @overload
-    def __getitem__(self, index: slice | Sequence[int] | Array) -> "Dataset": ...
+    def __getitem__(self, index: slice | Sequence[int] | Array) -> Dataset: ...
     @overload
     def __getitem__(self, index: int | np.integer) -> Episode: ...
-    def __getitem__(self, index: Any) -> "Episode | Dataset":
+    def __getitem__(self, index: Any) -> Episode | Dataset:
         if isinstance(index, slice) or np.ndim(index) == 1:
             return self.take(np.arange(len(self))[index if isinstance(index, slice) else [*index]])
         if not isinstance(index, int | np.integer):

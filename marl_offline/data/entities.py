@@ -53,7 +53,7 @@ class Entities(Record):
         for part in self.slices:
             yield slice(first, first := first + part.width * part.count_for(self.agents)), part
 
-    def places_in(self, other: "Entities") -> Array:
+    def places_in(self, other: Entities) -> Array:
         """For each column, the same one in another team's layout. Further entities repeat them."""
         pairs = zip(self.columns(), other.columns(), strict=True)
         return np.concatenate(

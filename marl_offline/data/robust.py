@@ -23,7 +23,7 @@ class Bulk:
     reach: Array  # 0 for a constant column
 
     @classmethod
-    def of(cls, sample: Array) -> "Bulk":
+    def of(cls, sample: Array) -> Bulk:
         """From `[row, column]` values, with NaN for unknown ones.
 
         Values at the median do not count, so a rare flag has a reach. Nor does the farthest value,

@@ -93,7 +93,7 @@ class Composite(Record):
     """A Dict or Tuple observation, flattened part by part in the order of `parts`."""
 
     kind: Literal["dict", "tuple"]
-    parts: dict[str, "Space"]
+    parts: dict[str, Space]
     inferred: bool = False
 
     @property

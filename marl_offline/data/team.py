@@ -159,10 +159,10 @@ class Team(Record):
             raise unknown("agent", min(strangers), known)
         return [index for index, own in enumerate(titles) if own & chosen]
 
-    def part(self, places: Iterable[int]) -> "Team":
+    def part(self, places: Iterable[int]) -> Team:
         return Team(agents=tuple(self.agents[index] for index in places), named=self.named)
 
-    def match(self, other: "Team", names: TeamNames = DATA_AND_ENVIRONMENT) -> list[int]:
+    def match(self, other: Team, names: TeamNames = DATA_AND_ENVIRONMENT) -> list[int]:
         """Where each of these agents is in `other`. A refusal calls the two teams by `names`."""
         this, that = names
         if len(other) != len(self):

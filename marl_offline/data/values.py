@@ -107,7 +107,7 @@ def unpack_observation(space: Space, flat: Array) -> Any:
         one_hots = np.split(flat[: space.width], np.cumsum(space.counts)[:-1])
         return _unpack(space, np.array([part.argmax() for part in one_hots]))
     ends = np.cumsum([part.width for part in space.parts.values()])
-    parts = list(map(unpack_observation, space.parts.values(), np.split(flat, ends)))
+    parts = list(map(unpack_observation, space.parts.values(), np.split(flat, ends), strict=True))
     return tuple(parts) if space.kind == "tuple" else dict(zip(space.parts, parts, strict=True))
 
 
@@ -116,7 +116,7 @@ def pack_action(agent: Agent, action: Any) -> Array:
     space = agent.action
     try:
         values = np.asarray(action, np.float32).reshape(agent.action_columns)
-    except (ValueError, TypeError):
+    except ValueError, TypeError:
         values = np.full(agent.action_columns, np.nan)
     if isinstance(space, Box):
         low, high = (np.array(b, np.float32) for b in (space.low or -np.inf, space.high or np.inf))

@@ -33,7 +33,7 @@ STARTS = 1000  # for each member
 FAR = LINEAR + 3  # a squashed value of about 25 deviations
 RIDGE = 1e-6
 SMOOTH = 0.1  # larger reward errors count linearly, so that jumps do not drown out the rest
-_learned: dict[object, "DynamicsModel | str"] = {}  # small, and the same for all cells of a sweep
+_learned: dict[object, DynamicsModel | str] = {}  # small, and the same for all cells of a sweep
 
 
 def _unfit(log: JointLog) -> str | None:

@@ -3,7 +3,7 @@
 import json
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 from pydantic import BaseModel
 
@@ -23,7 +23,6 @@ CONTENT = "the data's hash"  # of its arrays
 MEANING = "the data's meaning"  # a hash that also covers its spaces and names
 CODE = "the algorithm's code"  # a hash of the user's modules
 BUILT_IN = "the built-in code"
-Schema = TypeVar("Schema", bound=BaseModel)
 
 
 class PlannedCell(Label):
@@ -115,12 +114,12 @@ def _write(path: Path, content: BaseModel) -> None:
     write_text(path, json.dumps({"version": VERSION} | content.model_dump()))
 
 
-def _read(path: Path, model: type[Schema]) -> Schema:
+def _read[Schema: BaseModel](path: Path, model: type[Schema]) -> Schema:
     try:
         content = json.loads(path.read_bytes())
         if content["version"] == VERSION:
             return model.model_validate(content)
-    except (KeyError, RecursionError, TypeError, ValueError):
+    except KeyError, RecursionError, TypeError, ValueError:
         raise InputError(f"{path} is damaged, or is not a sweep's file.") from None
     raise InputError(
         f"{path} has sweep format {content['version']}, and this release reads format {VERSION}."

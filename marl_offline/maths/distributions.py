@@ -25,7 +25,7 @@ class Draws:
     log_shares: Tensor
 
     @classmethod
-    def single(cls, action: Tensor) -> "Draws":
+    def single(cls, action: Tensor) -> Draws:
         """One continuous action, with no density."""
         zeros = torch.zeros_like(action[None, ..., 0])
         return cls(action[None], zeros, zeros)

@@ -54,7 +54,7 @@ def find_behaviour(
     return policy_behaviour(policy, environment), record
 
 
-def _fingerprint(policy: "Policy") -> str:
+def _fingerprint(policy: Policy) -> str:
     return sha256(b"".join(v.numpy().tobytes() for v in policy.state_dict().values())).hexdigest()
 
 
@@ -118,7 +118,7 @@ def _takes_masks(function: Callable[..., Any]) -> bool:
     return bool(masks)
 
 
-def policy_behaviour(policy: "Policy", environment: Environment) -> BehaviourFactory:
+def policy_behaviour(policy: Policy, environment: Environment) -> BehaviourFactory:
     """A trained policy in an environment's team, whose order and padding may differ.
 
     A policy for everyone may play only some of the agents, since each acts on its own.

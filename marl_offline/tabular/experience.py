@@ -33,7 +33,7 @@ class Experience:
     discount: float
 
     @classmethod
-    def of(cls, data: Dataset, task: Any, discount: float) -> "Experience":
+    def of(cls, data: Dataset, task: Any, discount: float) -> Experience:
         """A dataset of a finite task. A last step whose successor is lost is left out."""
         shape, seen = table_shape(task), data.present.any(1)
         require_discount(discount)

@@ -61,7 +61,7 @@ class Config:
     learning: AlgorithmConfig
 
     @classmethod
-    def parse(cls, values: Mapping[str, Any], kind: type[RunConfig] = RunConfig) -> "Config":
+    def parse(cls, values: Mapping[str, Any], kind: type[RunConfig] = RunConfig) -> Config:
         """Split and validate settings, other than `data`, `env` and `out`."""
         values = dict(values)
         import_modules(values.pop("modules", None))

@@ -81,7 +81,7 @@ class Learner:
     @classmethod
     def create(
         cls, algo: str | type[Algorithm], data: DataSource, device: str = "cpu", **options: Any
-    ) -> "Learner":
+    ) -> Learner:
         """`algo` and `data` are as for `train`, and `options` are the algorithm's settings."""
         algorithm, logged = find_algorithm(name_algorithm(algo)), load_dataset(data)
         logged.verify()

@@ -21,10 +21,10 @@ class Steps:
     present: Tensor  # [B, T, A]: has an observation
     acted: Tensor  # [B, T, A]: has a logged action too
     continues: Tensor  # [B, T, A]: in the same episode as the slot before
-    history: "Steps | None" = None  # these slots and the earlier ones, for recurrent networks
+    history: Steps | None = None  # these slots and the earlier ones, for recurrent networks
     memory: dict[Any, Tensor] | None = None  # when acting, each recurrent network's state
 
-    def during(self, start: int, stop: int) -> "Steps":
+    def during(self, start: int, stop: int) -> Steps:
         """Some slots of a whole window."""
         tensors = {name: value for name, value in vars(self).items() if isinstance(value, Tensor)}
         history: dict[str, Any] = {name: value[:, :stop] for name, value in tensors.items()}

@@ -98,7 +98,7 @@ class Scaling(nn.Module):
         standardise: bool = True,
         robust: bool = True,
         any_size: bool = False,
-    ) -> "Scaling":
+    ) -> Scaling:
         """Measure observations, state and action ranges. Agents of a group share statistics."""
         precise_state = data.state is not None and data.state.dtype == np.float64
         scaling = cls(

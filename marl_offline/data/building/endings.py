@@ -1,14 +1,11 @@
 """Where episodes end, and telling time-outs from terminal states where a file's flags cannot."""
 
-from typing import TypeVar
-
 import numpy as np
 
 from marl_offline.data.episode_arrays import Ending, EpisodeArrays
 from marl_offline.data.spaces import Array
 from marl_offline.errors import InputError
 
-Data = TypeVar("Data", bound=EpisodeArrays)
 ONGOING = -1  # among per-step `ends`, where the others are `Ending` values
 PILE_UP = 0.01  # this share of episodes at the greatest length looks like a limit
 
@@ -45,7 +42,7 @@ def closed_ends(ends: Array, time_limit: int | None = None) -> Array:
     return ends
 
 
-def apply_time_limit(data: Data, time_limit: int | None) -> Data:
+def apply_time_limit[Data: EpisodeArrays](data: Data, time_limit: int | None) -> Data:
     """Count episodes of `time_limit` steps as time-outs, unless the data tells the two apart."""
     if time_limit is None:
         return data

@@ -22,7 +22,7 @@ class StoredSpace(BaseModel):
     start: int | list[Any] = 0
     low: float | list[Any] = -np.inf
     high: float | list[Any] = np.inf
-    subspaces: "dict[str, StoredSpace] | list[StoredSpace]" = []
+    subspaces: dict[str, StoredSpace] | list[StoredSpace] = []
 
 
 def observation_space(spec: StoredSpace) -> Space:

@@ -32,7 +32,7 @@ def summary_text(summary: dict[str, Any]) -> str:
 def _aligned(rows: Sequence[Sequence[str]]) -> list[str]:
     cells = [list(map(printable, row)) for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+    return ["  ".join(map(str.ljust, row, widths, strict=True)).rstrip() for row in cells]
 
 
 def _spread(distribution: dict[str, Any]) -> str:

@@ -5,15 +5,13 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from tokenize import TokenError
-from typing import Any, TypeVar
+from typing import Any
 from zipfile import BadZipFile
 
 from pydantic import BaseModel, ValidationError
 
 from marl_offline.data.text import printable
 from marl_offline.errors import InputError
-
-Header = TypeVar("Header", bound=BaseModel)
 
 # Damaged content shows as any of these.
 DAMAGE = (
@@ -49,7 +47,7 @@ def decoding() -> Iterator[None]:
         raise ValueError(str(error)) from error
 
 
-def parse_header(model: type[Header], values: Any, name: str) -> Header:
+def parse_header[Header: BaseModel](model: type[Header], values: Any, name: str) -> Header:
     """Check the types of what a file says about itself, before anything relies on them."""
     try:
         return model.model_validate(values)

@@ -149,7 +149,7 @@ class Cells(Joined):
         for row, (cell, sheet) in enumerate(zip(cells, self.sheet_of.tolist(), strict=True)):
             try:
                 rows.append(self._values(cell, commas[sheet]))
-            except (TypeError, ValueError):
+            except TypeError, ValueError:
                 raise InputError(
                     f"At {self.place(row)}, '{self.header[index]}' holds {cell!r:.60}, which is "
                     f"not a number.{self._hint(cell, index)}"

@@ -227,7 +227,7 @@ class LogMapping(Settings):
         return {"format": source, "mapping": settings}
 
 
-def read_mapping(source: "LogMapping | PathLike | Mapping[str, Any]") -> LogMapping:
+def read_mapping(source: LogMapping | PathLike | Mapping[str, Any]) -> LogMapping:
     if isinstance(source, LogMapping):
         return source
     values = read_yaml(source) if isinstance(source, str | os.PathLike) else source

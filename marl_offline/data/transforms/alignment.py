@@ -21,7 +21,7 @@ class Alignment:
     joined: bool  # whether the state is the agents' observations side by side
 
     @classmethod
-    def like(cls, data: Dataset) -> "Alignment":
+    def like(cls, data: Dataset) -> Alignment:
         if data.state is None:
             return cls(data.team, 0, joined=False)
         rows = next(data.chunks())

@@ -25,7 +25,7 @@ def merge_datasets(parts: Sequence[Dataset]) -> Dataset:
     orders = [_order(part.team, lead) for part in parts]
     teams = [with_dtype(part.team, np.float32) for part in parts]  # the arrays decide again
     copies = [[team.agents[i] for i in own] for team, own in zip(teams, orders, strict=True)]
-    agents = tuple(map(_joint_agent, lead.names, zip(*copies, strict=True)))
+    agents = tuple(map(_joint_agent, lead.names, zip(*copies, strict=True), strict=True))
     team = Team(agents=agents, named=lead.named)
     notes = [*dict.fromkeys(note for part in parts for note in part.notes), *_repeats(parts)]
 

@@ -48,12 +48,12 @@ class Subset(Settings):
         return self
 
     @property
-    def splitting(self) -> "Subset":
+    def splitting(self) -> Subset:
         """The first step alone."""
         return Subset(**self.model_dump(include={*SPLIT, "seed"}))
 
     @property
-    def choosing(self) -> "Subset":
+    def choosing(self) -> Subset:
         """The steps after the split."""
         return Subset(**self.model_dump(exclude=SPLIT))
 

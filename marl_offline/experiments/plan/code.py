@@ -134,7 +134,7 @@ def _digest(modules: Iterable[str], wanted: Callable[[str], bool]) -> str:
         source = file.read_bytes()
         try:
             tree = ast.parse(source)
-        except (SyntaxError, ValueError):  # a compiled module
+        except SyntaxError, ValueError:  # a compiled module
             sources[name] = hashlib.sha256(source).hexdigest()
             continue
         tree.body = _without_script(tree.body)

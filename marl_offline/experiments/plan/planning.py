@@ -88,7 +88,7 @@ class Planner:
         returns: dict[str, float | None] = {}
         metrics: dict[str, dict[str, float]] = {}
         planned, built = [], set()
-        keys = list(map(_task_key, self.cells, self.configs))
+        keys = list(map(_task_key, self.cells, self.configs, strict=True))
         users = defaultdict(list)
         for cell, config, key in zip(self.cells, self.configs, keys, strict=True):
             users[key].append((self.folder.cell(cell.name), config))

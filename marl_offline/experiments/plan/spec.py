@@ -133,7 +133,7 @@ class SweepSpec(Axes):
     """The address of a Dask scheduler, to run on its workers instead."""
 
     @classmethod
-    def read(cls, config: ConfigSource | None, overrides: Mapping[str, Any]) -> "SweepSpec":
+    def read(cls, config: ConfigSource | None, overrides: Mapping[str, Any]) -> SweepSpec:
         """The file under the overrides, with `base_config` folded into `base`."""
         values = _plain(merge(read_config(config), overrides))
         import_modules(values.pop("modules", None))

@@ -40,7 +40,7 @@ class Job:
         return record
 
 
-Outcomes = Generator[tuple[Job, Record], None, None]
+Outcomes = Generator[tuple[Job, Record]]
 
 
 class Worker:

@@ -74,7 +74,7 @@ class Copy:
         state = self.adapter.state()
         try:
             return None if state is None else _real(np.array(state)).ravel()
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             raise InputError(
                 "The environment's state() is not an array of numbers. Set store_state=false."
             ) from None

@@ -24,7 +24,7 @@ def figures_in(moment: Moment, agents: list[str], asked: Iterable[str]) -> dict[
             values = found.get(figure_name(key), np.full(len(agents), np.nan))
             try:
                 values[place] = np.squeeze(value)
-            except (TypeError, ValueError):
+            except TypeError, ValueError:
                 if required:
                     raise InputError(
                         f"The environment's figure '{key}' should be a number, not {value!r:.60}."

@@ -29,7 +29,7 @@ class Frame:
     figures: dict[str, Array]  # [copy, agent], or [copy, 1] for the team; NaN where not reported
     state: Array | None = None
 
-    def of_agents(self, places: Sequence[int], source: Team, target: Team) -> "Frame":
+    def of_agents(self, places: Sequence[int], source: Team, target: Team) -> Frame:
         """The agents of `source` at `places`, padded as `target` pads them."""
         names = ("observations", "present", "legal", "rewards", "terminals")
         own = {name: getattr(self, name).take(places, 1) for name in names}

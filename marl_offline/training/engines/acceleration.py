@@ -86,7 +86,7 @@ def take_first_step(
     return FastStep(fast, watch.state)
 
 
-def _on_cpu(step: Step, engine: Engine, recorder: "Recorder", device: torch.device) -> Step:
+def _on_cpu(step: Step, engine: Engine, recorder: Recorder, device: torch.device) -> Step:
     from marl_offline.training.engines.compiler.program import Program
     from marl_offline.training.engines.compiler.replay import replay
 
@@ -98,11 +98,11 @@ def _on_cpu(step: Step, engine: Engine, recorder: "Recorder", device: torch.devi
     return replay(calls, engine.products)
 
 
-def _needs_host(recorder: "Recorder") -> bool:
+def _needs_host(recorder: Recorder) -> bool:
     return recorder.uses_host or any(call.operator is CHECK for call in recorder.calls)
 
 
-def _require_equal(replayed: Step, step: Step, first: "Recorder", device: torch.device) -> None:
+def _require_equal(replayed: Step, step: Step, first: Recorder, device: torch.device) -> None:
     """Take the next step both ways, since a user's code may call operators that ours never does."""
     random, second = _random_state(device), type(first)({})
     second.watch.note("is not taped again")  # the recorder stays, as PyTorch picks kernels by it

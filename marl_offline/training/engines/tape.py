@@ -3,14 +3,13 @@
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import torch
 
 aten = torch.ops.aten
 UNFILLED = {aten.empty, aten.empty_like, aten.empty_strided, aten.new_empty}
 CHECK = aten.is_nonzero.default  # on a tape: a validation, which raises unless its input is true
-T = TypeVar("T")
 
 
 @dataclass(eq=False)
@@ -21,7 +20,7 @@ class Buffer:
     storage: torch.UntypedStorage | None
 
     @classmethod
-    def of_zeros(cls, size: int) -> "Buffer":
+    def of_zeros(cls, size: int) -> Buffer:
         return cls(size, torch.zeros(size, dtype=torch.uint8, device="cpu").untyped_storage())
 
 
@@ -35,29 +34,29 @@ class View:
     shape: tuple[int, ...]
     strides: tuple[int, ...]
 
-    def narrow(self, dim: int, start: int, length: int, step: int = 1) -> "View":
+    def narrow(self, dim: int, start: int, length: int, step: int = 1) -> View:
         shape, strides = list(self.shape), list(self.strides)
         offset = self.offset + start * strides[dim]
         shape[dim], strides[dim] = length, strides[dim] * step
         return View(self.buffer, self.dtype, offset, tuple(shape), tuple(strides))
 
-    def select(self, dim: int, index: int) -> "View":
+    def select(self, dim: int, index: int) -> View:
         shape = list(self.shape)
         return self.narrow(dim, index % shape.pop(dim), 1).with_ones(tuple(shape))
 
-    def unsqueeze(self, dim: int) -> "View":
+    def unsqueeze(self, dim: int) -> View:
         return self.with_ones((*self.shape[:dim], 1, *self.shape[dim:]))
 
-    def with_ones(self, shape: tuple[int, ...]) -> "View":
+    def with_ones(self, shape: tuple[int, ...]) -> View:
         """In a shape that differs only by axes of size 1."""
         own = (stride for size, stride in zip(self.shape, self.strides, strict=True) if size > 1)
         return replace(self, shape=shape, strides=tuple(next(own) if n > 1 else 0 for n in shape))
 
-    def expand_to(self, shape: tuple[int, ...]) -> "View":
+    def expand_to(self, shape: tuple[int, ...]) -> View:
         added = (1,) * (len(shape) - len(self.shape))
         return replace(self.with_ones(added + self.shape), shape=shape)
 
-    def transpose(self) -> "View":
+    def transpose(self) -> View:
         """Swaps the last two axes."""
         shape, strides = ((*x[:-2], x[-1], x[-2]) for x in (self.shape, self.strides))
         return replace(self, shape=shape, strides=strides)
@@ -81,7 +80,7 @@ class Call:
         return torch.Tag.nondeterministic_seeded in self.operator.tags
 
 
-class Hazards(Generic[T]):
+class Hazards[T]:
     """Finds the earlier steps that each step must wait for, from the buffers that they share."""
 
     def __init__(self) -> None:

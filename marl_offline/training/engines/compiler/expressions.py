@@ -1,83 +1,83 @@
 """Formulas for one element of a tensor, with PyTorch's type promotion."""
 
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 import torch
 
 from marl_offline.training.engines.tape import View
 
 BOOL, BITS, INT, FLOAT = TYPES = torch.bool, torch.int32, torch.int64, torch.float32
-Operand: TypeAlias = "Expr | View | float"
+type Operand = Expr | View | float
 
 
 @dataclass(eq=False, slots=True)
 class Expr:
     operation: str
     dtype: torch.dtype
-    operands: tuple["Expr", ...] = ()
+    operands: tuple[Expr, ...] = ()
     detail: Any = None  # a constant's value, or the view that is read
 
-    def to(self, dtype: torch.dtype) -> "Expr":
+    def to(self, dtype: torch.dtype) -> Expr:
         return self if dtype == self.dtype else Expr("convert", dtype, (self,))
 
-    def viewed_as(self, dtype: torch.dtype) -> "Expr":
+    def viewed_as(self, dtype: torch.dtype) -> Expr:
         return Expr("bitcast", dtype, (self,))
 
-    def __add__(self, other: Operand) -> "Expr":
+    def __add__(self, other: Operand) -> Expr:
         return apply("add", self, other, least=BITS)
 
-    def __sub__(self, other: Operand) -> "Expr":
+    def __sub__(self, other: Operand) -> Expr:
         return apply("sub", self, other, least=BITS)
 
-    def __rsub__(self, other: Operand) -> "Expr":
+    def __rsub__(self, other: Operand) -> Expr:
         return apply("sub", other, self, least=BITS)
 
-    def __mul__(self, other: Operand) -> "Expr":
+    def __mul__(self, other: Operand) -> Expr:
         if isinstance(other, int) and other == 1:
             return self
         return apply("mul", self, other, least=BITS)
 
-    def __truediv__(self, other: Operand) -> "Expr":
+    def __truediv__(self, other: Operand) -> Expr:
         return apply("div", self, other, least=FLOAT)
 
-    def __rtruediv__(self, other: Operand) -> "Expr":
+    def __rtruediv__(self, other: Operand) -> Expr:
         return apply("div", other, self, least=FLOAT)
 
-    def __neg__(self) -> "Expr":
+    def __neg__(self) -> Expr:
         return self * -1
 
-    def __and__(self, other: Operand) -> "Expr":
+    def __and__(self, other: Operand) -> Expr:
         return apply("and", self, other)
 
-    def __or__(self, other: Operand) -> "Expr":
+    def __or__(self, other: Operand) -> Expr:
         return apply("or", self, other)
 
-    def __invert__(self) -> "Expr":
+    def __invert__(self) -> Expr:
         return apply("xor", self, True if self.dtype == BOOL else -1)
 
-    def __lshift__(self, other: int) -> "Expr":
+    def __lshift__(self, other: int) -> Expr:
         return apply("shl", self, other)
 
-    def __rshift__(self, other: int) -> "Expr":
+    def __rshift__(self, other: int) -> Expr:
         return apply("ashr", self, other)
 
-    def __lt__(self, other: Operand) -> "Expr":
+    def __lt__(self, other: Operand) -> Expr:
         return compare("lt", self, other)
 
-    def __le__(self, other: Operand) -> "Expr":
+    def __le__(self, other: Operand) -> Expr:
         return compare("le", self, other)
 
-    def __gt__(self, other: Operand) -> "Expr":
+    def __gt__(self, other: Operand) -> Expr:
         return compare("lt", other, self)
 
-    def __ge__(self, other: Operand) -> "Expr":
+    def __ge__(self, other: Operand) -> Expr:
         return compare("le", other, self)
 
-    def eq(self, other: Operand) -> "Expr":
+    def eq(self, other: Operand) -> Expr:
         return compare("eq", self, other)
 
-    def ne(self, other: Operand) -> "Expr":
+    def ne(self, other: Operand) -> Expr:
         return compare("ne", self, other)
 
     __radd__, __rmul__ = __add__, __mul__

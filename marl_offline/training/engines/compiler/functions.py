@@ -39,7 +39,7 @@ def minimum(x: Expr, y: Expr) -> Expr:
     return where((x < y) | x.ne(x), x, y)
 
 
-def clamp(x: Expr, low: "Operand | None" = None, high: "Operand | None" = None) -> Expr:
+def clamp(x: Expr, low: Operand | None = None, high: Operand | None = None) -> Expr:
     if low is not None:
         x = maximum(x, low) if isinstance(low, Expr) else where(x < low, low, x)
     if high is not None:

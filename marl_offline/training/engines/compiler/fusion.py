@@ -84,7 +84,7 @@ class Loop:
         work = sum(a.work for a in self.assignments)
         self.nest = nest_for(self.places, self.totals[0] if self.totals else None, work)
 
-    def then(self, later: "Loop") -> "Loop | None":
+    def then(self, later: Loop) -> Loop | None:
         """One loop that does both, if it gives the same values and is no slower."""
         assignments = self.assignments + later.assignments
         if len(assignments) > MAX_ASSIGNMENTS or assignments[0].size != assignments[-1].size:
@@ -112,10 +112,10 @@ class _Group:
 
     work: Any
     position: int
-    followers: set["_Group"] = field(default_factory=set)
-    joined: "_Group | None" = None
+    followers: set[_Group] = field(default_factory=set)
+    joined: _Group | None = None
 
-    def current(self) -> "_Group":
+    def current(self) -> _Group:
         return self.joined.current() if self.joined else self
 
 

@@ -21,12 +21,12 @@ class Address(NamedTuple):
     offset: int  # in bytes
 
     @classmethod
-    def of(cls, view: View) -> "Address":
+    def of(cls, view: View) -> Address:
         return cls(view.buffer, view.offset * view.dtype.itemsize)
 
 
 class Task(NamedTuple):
-    code: "Code"
+    code: Code
     table: list[int | Address]
 
 
@@ -39,7 +39,7 @@ class Step:
     tasks: list[Task] | list[Call]
 
     @classmethod
-    def of(cls, call: Call) -> "Step":
+    def of(cls, call: Call) -> Step:
         return cls(set(call.reads), {*call.writes, *[GENERATOR] * call.is_random}, [call])
 
 

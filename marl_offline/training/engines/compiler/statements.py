@@ -29,7 +29,7 @@ class Place(NamedTuple):
     offset: int
     axes: Axes
 
-    def is_apart_from(self, other: "Place") -> bool:
+    def is_apart_from(self, other: Place) -> bool:
         """Whether two places in one buffer surely share no element."""
         periods = {stride for _, stride in self.axes if stride > 1} | {self.buffer.size}
         for period in periods if self.dtype == other.dtype else ():

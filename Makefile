@@ -2,13 +2,17 @@ VENV ?= .venv
 PYTHON ?= python$(shell cat .python-version)
 BIN := $(VENV)/bin
 READY := $(VENV)/.installed
+unexport PYTHONDONTWRITEBYTECODE  # or every process would compile PyTorch anew
 
-.PHONY: demo test lint install lock
+.PHONY: demo test test-all lint install lock
 
 demo: $(READY)
 	$(BIN)/python examples/demo.py
 
 test: $(READY)
+	$(BIN)/python -m pytest -n 2 -m "not long"
+
+test-all: $(READY)
 	$(BIN)/python -m pytest -n 2
 
 lint: $(READY)

@@ -1,5 +1,6 @@
 import gc
 import os
+import signal
 import sys
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import pytest
 os.environ["OMP_NUM_THREADS"] = "1"
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
 os.environ["SDL_VIDEODRIVER"] = "dummy"
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores Ctrl-C
 gc.set_threshold(50_000)  # each full collection walks all of PyTorch
 
 

@@ -53,6 +53,7 @@ def test_on_a_grid_the_default_leaves_the_loops_of_greedy_play(seed):
 
 @pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize(("task", "algo"), [("spread", "bc"), ("chain", "iql")])
+@pytest.mark.long
 def test_play_stays_greedy_where_nothing_repeats_or_staying_put_pays(task, algo, seed):
     data = mo.collect(task, "medium", episodes=60, seed=seed)
     assert mo.train(algo=algo, data=data, steps=300, seed=seed).policy.acting == "greedy"

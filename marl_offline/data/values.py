@@ -107,7 +107,9 @@ def unpack_observation(space: Space, flat: Array) -> Any:
         one_hots = np.split(flat[: space.width], np.cumsum(space.counts)[:-1])
         return _unpack(space, np.array([part.argmax() for part in one_hots]))
     ends = np.cumsum([part.width for part in space.parts.values()])
-    parts = list(map(unpack_observation, space.parts.values(), np.split(flat, ends), strict=True))
+    parts = list(
+        map(unpack_observation, space.parts.values(), np.split(flat, ends)[:-1], strict=True)
+    )
     return tuple(parts) if space.kind == "tuple" else dict(zip(space.parts, parts, strict=True))
 
 

@@ -34,7 +34,7 @@ class CollectConfig(EnvOptions):
 
 def collect(
     env: EnvSource,
-    behaviour: PolicySource | Callable[..., Any] = "random",
+    behaviour: "PolicySource | Callable[..., Any]" = "random",  # noqa: UP037
     out: PathLike | None = None,
     **options: Unpack[CollectKeywords],
 ) -> Dataset:

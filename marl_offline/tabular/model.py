@@ -67,7 +67,7 @@ def require_team_of(task: Any, team: Team, owner: str) -> None:
         raise InputError(f"The {owner} has other agents, observations or actions than the task.")
 
 
-def policy_table(policy: Policy, task: Any) -> Tensor:
+def policy_table(policy: "Policy", task: Any) -> Tensor:  # noqa: UP037
     """A trained team's greedy choice in each state, one-hot."""
     _, actions = table_shape(task)
     require_team_of(task, policy.team, "policy")

@@ -89,6 +89,7 @@ def test_a_small_temperature_finds_the_best_value_inside_the_data(options):
 
 
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.long
 def test_a_huge_value_of_an_unlogged_action_hardly_moves_the_default_target(seed):
     torch.manual_seed(seed)
     learner = mo.Learner.create("icq", TREE, steps=600)
@@ -241,6 +242,7 @@ IGNORES_TEAMMATES = pytest.mark.xfail(reason="the critic's target overrates wait
 
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("behaviour", ["expert", pytest.param("medium", marks=IGNORES_TEAMMATES)])
+@pytest.mark.long
 def test_a_team_agrees_on_who_crosses_the_bridge_first(behaviour, seed):
     assert on_the_bridge(behaviour, seed) == pytest.approx(1.4)
 

@@ -49,6 +49,7 @@ def test_a_rare_large_loss_is_avoided(algo, seed):
 
 
 @pytest.mark.parametrize(("algo", "seed"), [*RUNS, ("awr", 4), ("marwil", 5)])
+@pytest.mark.long
 def test_data_without_any_successor_is_learned_from(algo, seed):
     data = mo.from_arrays(*signals(seed), time_limit=1, action_space=TWO)
     assert data.transitions == 0 and share_right(data, algo, seed) > 0.9
@@ -67,6 +68,7 @@ def test_a_reward_at_a_time_out_counts_once(price, buys, seed):
 
 
 @pytest.mark.parametrize(("algo", "seed"), [("icq", 0), ("icq", 1), ("awr", 2)])
+@pytest.mark.long
 def test_a_choice_that_pays_only_after_200_steps(algo, seed):
     time, rng = np.tile(np.arange(200), 100), np.random.default_rng(seed)
     actions = (rng.random(len(time)) < 0.4) * 1
@@ -134,6 +136,7 @@ def test_the_top_of_sparse_returns_is_the_successes(algo):
 
 @pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize("flaw", ["a ruinous action", "one cell of a rare action", "corrupt rows"])
+@pytest.mark.long
 def test_huge_rewards_do_not_drown_the_daily_choice(flaw, seed):
     seen, actions, rewards = signals(seed)
     actions[::200] = 2
@@ -146,6 +149,7 @@ def test_huge_rewards_do_not_drown_the_daily_choice(flaw, seed):
 
 
 @pytest.mark.parametrize("seed", range(2))
+@pytest.mark.long
 def test_losses_that_are_few_for_each_agent_add_up_over_the_team(seed):
     rng = np.random.default_rng(seed)
     seen, risky = rng.normal(size=(2000, 6, 2)), rng.random((2000, 6)) < 0.3

@@ -14,6 +14,7 @@ from toys import (
     awkward,
     bandit,
     continuous_bandit,
+    episodes_of,
     first,
     gradient,
     learner_for,
@@ -26,6 +27,7 @@ from toys import (
 
 from marl_offline.algorithms.value.brac import dual_kl
 from marl_offline.algorithms.value.edac import alignment
+from marl_offline.data.spaces import Discrete
 from marl_offline.maths.distributions import best, choices
 from marl_offline.maths.masked import exclude, masked_mean
 
@@ -102,6 +104,7 @@ def test_brac_dual_estimate_equals_kl_at_the_density_ratio():
 
 
 @pytest.mark.parametrize("divergence", ["kl", "mmd", "dual_kl", "wasserstein"])
+@pytest.mark.long
 def test_brac_moves_further_from_the_data_with_a_smaller_alpha(divergence):
     actions = np.random.default_rng(0).normal(0, 0.2, 200).clip(-1, 1)
     data = continuous_bandit(actions, sum)
@@ -273,7 +276,12 @@ def test_edac_makes_action_gradients_differ():
 
 
 def test_sac_n_clones_on_long_horizons_only():
-    short, long = (trained("sac_n", BANDIT, discount=d, **LARGE) for d in (0.9, 0.995))
+    lasting = episodes_of([([(0, 0, 0)] * 200, 0)], Discrete(n=2), 1)
+    cases = (lasting, 0.9), (lasting, 0.995), (BANDIT, 0.995)
+    weights = [learner_for("sac_n", data, discount=d).algorithm.cloning for data, d in cases]
+    assert weights == [0, 0.95, 0]
+    short = trained("sac_n", BANDIT, discount=0.9, **LARGE)
+    long = trained("sac_n", BANDIT, discount=0.995, cloning=0.95, **LARGE)
     np.testing.assert_allclose(policy_of(short), normalised(np.exp(REWARDS / 0.5)), atol=0.02)
     # At the optimum, the loss has one slope in the probabilities of all logged actions.
     policy, logged = policy_of(long)[MU > 0], MU > 0

@@ -170,6 +170,7 @@ def test_cells_fail_alone(trapped, tmp_path, cli):
 
 
 @pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGINT], ids=["kill", "interrupt"])
+@pytest.mark.long
 def test_a_stopped_sweep_leaves_no_worker_and_resumes(trapped, tmp_path, stop):
     spec, gate = trapped
     (tmp_path / "s.yaml").write_text(yaml.safe_dump(spec))
@@ -202,6 +203,7 @@ def test_a_dask_worker_without_the_folder_says_so(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.long
 def test_dask_survives_a_killed_worker_with_the_same_results(trapped, tmp_path, monkeypatch):
     distributed = pytest.importorskip("distributed")
     spec, gate = trapped

@@ -142,7 +142,9 @@ def test_abs_linear_weights_are_the_normalised_product_of_two_linear_maps_of_the
     ("name", "kind"), [("adam", torch.optim.Adam), ("rmsprop", torch.optim.RMSprop)]
 )
 def test_optimisers_match_pytorch(name, kind, epsilon):
-    config = learner_for("bc", awkward("discrete"), optimiser=name, **epsilon).config
+    config = learner_for(
+        "bc", awkward("discrete"), optimiser=name, weight_decay=0, **epsilon
+    ).config
     network = MLP([0], 1, [3, 2], NetworkSpec(()))
     copies = [weight.detach().clone() for weight in network.parameters()]
     ours = Optimiser(network, config)

@@ -146,7 +146,7 @@ def test_a_plain_layer_gets_the_stated_decay_muon_and_clipping():
     assert torch.equal(layer.bias, bias)
     expected = -0.1 * 0.4 * 32**0.5 * optimisers.orthogonalised(gradient[None, None])[0, 0]
     torch.testing.assert_close(
-        stepped(layer, gradient, optimiser="muon")[0], expected, atol=1e-3, rtol=0
+        stepped(layer, gradient, optimiser="muon", weight_decay=0)[0], expected, atol=1e-3, rtol=0
     )
     first_moment = stepped(layer, gradient, max_gradient_norm=0.5)[1].means[0]
     assert first_moment.norm() == pytest.approx(0.05, rel=1e-3)

@@ -80,6 +80,7 @@ def nearest(seed, counts):
 
 
 @pytest.mark.parametrize("seed", range(2))
+@pytest.mark.long
 def test_what_is_learned_with_2_and_3_entities_holds_for_5(seed):
     entities = [{"width": 1, "count": "agents"}]
     data, (larger,) = nearest(seed, [2, 3]), nearest(9, [5])
@@ -136,6 +137,7 @@ def test_a_policy_with_ids_refuses_strangers():
 @pytest.mark.parametrize(
     ("algo", "options"), [("icq", {}), ("maddpg_cql", {}), ("iql", {"critic": "state"})]
 )
+@pytest.mark.long
 def test_the_work_for_each_agent_does_not_grow_with_the_team(algo, options):
     def multiplications(agents):
         learner = mo.Learner.create(algo, crowd(agents), **options)

@@ -60,7 +60,7 @@ def test_any_policy_or_function_can_be_the_expert(cli, tmp_path):
         ({"expert": "math:nothing"}, "Cannot load the expert"),
         ({"expert": lambda: {}}, "should take"),
         ({"expert": lambda seen, rng: {}}, "should take"),
-        ({"expert": "math:hypot"}, "should take"),
+        ({"expert": "math:log"}, "should take"),
         ({"expert": lambda seen: 1}, "should return a dict"),
         ({"expert": lambda seen: {"walker": 2}}, "action 2 of walker lies outside"),
         ({"algo": "iql"}, "dagger trains bc"),

@@ -108,8 +108,8 @@ def test_bad_requests_are_refused(run, tmp_path):
             mo.train_online(**{"env": Signal} | settings)
     with pytest.raises(mo.InputError, match="a folder of train-online, not random"):
         mo.collect(Signal, tier="medium")
-    with pytest.raises(mo.InputError, match="a folder of train-online, not a Run"):
-        mo.collect(Signal, run, tier="medium")
+    with pytest.raises(mo.InputError, match="a folder of train-online, not a Policy"):
+        mo.collect(Signal, run.policy, tier="medium")
     with pytest.raises(mo.InputError, match="medium_level needs a tier"):
         mo.collect(Signal, run.path, medium_level=0.5)
     with pytest.raises(mo.InputError, match="run has 2 agents, but the environment has 3"):

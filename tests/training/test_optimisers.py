@@ -24,7 +24,9 @@ def test_muon_leaves_a_set_of_weights_without_a_gradient_alone():
     layer = Linear([0, 1], 1, 16, 64)
     before, gradient = layer.weight.detach().clone(), torch.randn_like(layer.weight)
     gradient[:, 1] = 0
-    Optimiser(layer, AlgorithmConfig(optimiser="muon")).step([gradient, 0 * layer.bias], 0.01)
+    Optimiser(layer, AlgorithmConfig(optimiser="muon", weight_decay=0)).step(
+        [gradient, 0 * layer.bias], 0.01
+    )
     sizes = (layer.weight - before).square().mean((0, 2, 3)).sqrt()
     assert sizes.tolist() == [pytest.approx(0.01 * MUON_STEP, rel=0.25), 0]
 

@@ -61,7 +61,7 @@ def ring_run(task, **options):
         ),
         ({"algo": "iql", "reward": "own"}, {"length": 3, "end": "terminated"}),
         ({"algo": "qmix_cql", "penalty": 0, "reward_scale": 0.02, "mixer": "vdn"}, {}),
-        ({"algo": "marwil", "centre_rewards": False}, {}),
+        ({"algo": "marwil", "centre_rewards": False, "weight_decay": 0}, {}),
     ],
 )
 def test_a_fitted_critic_agrees_with_the_return_in_raw_units(options, task):

@@ -10,6 +10,7 @@ import pytest
 os.environ["OMP_NUM_THREADS"] = "1"
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
 os.environ["SDL_VIDEODRIVER"] = "dummy"
+os.environ["HF_HUB_ETAG_TIMEOUT"] = "10"  # the library cannot take every value that is set outside
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores Ctrl-C
 gc.set_threshold(50_000)  # each full collection walks all of PyTorch
 

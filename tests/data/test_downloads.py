@@ -61,7 +61,7 @@ def serving(describe=lambda content: {}):
             url=f"http://127.0.0.1:{http.server_port}", describe=describe, storage=None,
             files={}, faults={}, extra_length=0, requests=[], starts=[], tokens=set(),
         )  # fmt: skip
-        threading.Thread(target=http.serve_forever, args=(0.01,)).start()
+        threading.Thread(target=http.serve_forever, args=(0.01,), daemon=True).start()
         yield http.state
         http.shutdown()
 
@@ -79,7 +79,6 @@ def client(monkeypatch, tmp_path):
     monkeypatch.setattr(time, "sleep", lambda seconds: None)
     monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", True)
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
-    monkeypatch.setattr(constants, "HF_HUB_ETAG_TIMEOUT", 10)  # whatever the environment says
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
     monkeypatch.setattr(constants, "DOWNLOAD_CHUNK_SIZE", 16)
 

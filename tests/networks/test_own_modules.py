@@ -148,7 +148,7 @@ def test_a_plain_layer_gets_the_stated_decay_muon_and_clipping():
     torch.testing.assert_close(
         stepped(layer, gradient, optimiser="muon", weight_decay=0)[0], expected, atol=1e-3, rtol=0
     )
-    first_moment = stepped(layer, gradient, max_gradient_norm=0.5)[1].means[0]
+    first_moment = stepped(layer, gradient, optimiser="adam", max_gradient_norm=0.5)[1].means[0]
     assert first_moment.norm() == pytest.approx(0.05, rel=1e-3)
 
 
@@ -275,7 +275,7 @@ def test_the_example_goes_through_the_command_line_a_sweep_and_onnx(tmp_path, mo
     np.testing.assert_allclose(theirs, ours, atol=1e-4)
 
     base = parts | {"steps": 2, "batch_size": 2, "env": "spread", "eval_episodes": 2}
-    plan = {"base": base, "datasets": {"logs": "data"}, "seeds": 1}
+    plan = {"base": base, "datasets": {"logs": {"path": "data"}}, "seeds": 1}
     assert mo.sweep(plan, out="sweep", workers=1)["done"] == 1
 
     monkeypatch.setenv("PYTHONPATH", str(examples), prepend=os.pathsep)

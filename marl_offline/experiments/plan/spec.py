@@ -67,11 +67,6 @@ class DatasetSpec(Settings):
     settings: dict[str, Any] = Field(default_factory=dict)
     """Train settings for this dataset alone, such as `time_limit`."""
 
-    @model_validator(mode="before")
-    @classmethod
-    def _a_path_alone(cls, given: Any) -> Any:
-        return {"path": given} if isinstance(given, str) else given
-
     @model_validator(mode="after")
     def _one_source(self) -> Self:
         if bool(self.path) == bool(self.behaviour):

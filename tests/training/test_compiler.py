@@ -156,6 +156,7 @@ def test_products_take_any_size_and_layout(cpu):
         cases.append(
             (start, laid_out(rng, count, rows, depth), laid_out(rng, count, depth, columns))
         )
+    cases.append((torch.randn(272), laid_out(rng, 2, 130, 260), torch.randn(2, 260, 272)))
     assert_compiles(
         lambda: [x for s, a, b in cases for x in (a.bmm(b), s.baddbmm(a, b).relu(), a[0].mm(b[0]))],
         rtol=1e-4,

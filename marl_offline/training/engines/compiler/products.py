@@ -24,6 +24,7 @@ from marl_offline.training.engines.compiler.statements import (
 from marl_offline.training.engines.tape import Buffer, View
 
 BLOCK_COLUMNS, BLOCK_DEPTH = 256, 256  # a block of the right factor stays in the second cache
+PACKED_ROWS, PACKED_STRIDE = 128, 192  # from these, a copy in panels pays for narrow tiles
 NARROW = 64  # columns
 AHEAD = 32  # elements, which is two cache lines
 MAX_TILE_ROWS = 8  # each takes an address register
@@ -54,10 +55,33 @@ def prepared(whole: Product, bfloat16: bool) -> Iterator[Statement]:
             yield Transposition(right, source.transpose())
         else:
             yield Assignment(right, source)
+    is_scattered = right.strides[1] >= PACKED_STRIDE and _panel() < NARROW
+    if is_scattered and rows >= PACKED_ROWS and columns % _panel() == 0:
+        right = yield from _in_panels(right)
     if start and start.strides[2] != 1:
         yield Assignment(out, start)
         start = out
     yield Product(out, left, right, start, whole.relu, paired)
+
+
+def _panel() -> int:
+    """The columns of a whole tile."""
+    return host().lanes * host().registers // 8
+
+
+def _in_panels(factor: View) -> Generator[Statement, None, View]:
+    """Copies each tile's columns into one run of memory, which the CPU reads ahead in.
+
+    The last stride of the result holds only from one tile to the next.
+    """
+    (count, depth, columns), width = factor.shape, _panel()
+    shape = (count, depth, columns // width, width)
+    copy = replace(temporary(factor.shape), strides=(depth * columns, width, depth))
+    yield Assignment(
+        replace(copy, shape=shape, strides=(*copy.strides[:2], depth * width, 1)),
+        replace(factor, shape=shape, strides=(*factor.strides[:2], width, 1)),
+    )
+    return copy
 
 
 def _paired(factor: View, inner: int) -> Generator[Statement, None, View]:
@@ -92,7 +116,7 @@ def product_step(whole: Product, threads: int) -> Step:
             start = View(ZEROS, FLOAT, 0, out.shape, (0, 0, 1))
         table: list[int | Address] = [Address.of(view) for view in (out, left, right, start)]
         table += [float_bits(0 if whole.relu else -math.inf), *out.shape, left.shape[2]]
-        table += [*out.strides[:2], *left.strides, *right.strides[:2], *start.strides[:2]]
+        table += [*out.strides[:2], *left.strides, *right.strides, *start.strides[:2]]
         tasks.append(Task(_kernel(vectors, width % host().lanes > 0, whole.paired), table))
     reads = {view.buffer for view in (whole.left, whole.right, whole.start) if view}
     return Step(reads, {whole.out.buffer}, tasks)
@@ -100,10 +124,9 @@ def product_step(whole: Product, threads: int) -> Step:
 
 def _blocks(columns: int) -> Iterator[tuple[int, int, int]]:
     """Each block's first column, width and vectors in a tile. The last may be a narrower tile."""
-    lanes, vectors = host().lanes, host().registers // 8
-    whole = columns - columns % (lanes * vectors)
+    lanes, whole = host().lanes, columns - columns % _panel()
     for first in range(0, whole, BLOCK_COLUMNS):
-        yield first, min(BLOCK_COLUMNS, whole - first), vectors
+        yield first, min(BLOCK_COLUMNS, whole - first), _panel() // lanes
     if whole < columns:
         yield whole, columns - whole, math.ceil((columns - whole) / lanes)
 
@@ -130,9 +153,9 @@ def _kernel(vectors: int, masked: bool, paired: bool) -> Code:
     tile_rows = min(MAX_TILE_ROWS, (host().registers - vectors - 1) // vectors)
     outs, lefts, rights, starts = (code.entry(index, "ptr") for index in range(4))
     last_floor = code.entry(4, "float")
-    count, rows, columns, depth, *strides = (code.entry(index) for index in range(5, 18))
+    count, rows, columns, depth, *strides = (code.entry(index) for index in range(5, 19))
     out_step, out_row, left_step, left_row, left_column = strides[:5]
-    right_step, right_row, start_step, start_row = strides[5:]
+    right_step, right_row, right_column, start_step, start_row = strides[5:]
     masks: list[str | None] = [None] * vectors
     if masked:
         masks[-1] = _first_lanes(code, code.binary("sub", columns, lanes * (vectors - 1)))
@@ -158,7 +181,8 @@ def _kernel(vectors: int, masked: bool, paired: bool) -> Code:
         steps = code.least(remaining, f"i64 {BLOCK_DEPTH}")
         with code.repeat(rows, tile_rows) as top, code.repeat(columns, vectors * lanes) as column:
             tile = _rows_from(code, top, tile_rows, rows)
-            begun, ended, panel = (code.at(p, "float", column) for p in (start, out, right))
+            begun, ended = (code.at(pointer, "float", column) for pointer in (start, out))
+            panel = _moved(code, right, column, right_column)
             sums = [
                 [
                     code.variable(code.load(kind, *at))

@@ -27,6 +27,7 @@ BLOCK_COLUMNS, BLOCK_DEPTH = 256, 256  # a block of the right factor stays in th
 PACKED_ROWS, PACKED_STRIDE = 128, 192  # from these, a copy in panels pays for narrow tiles
 NARROW = 64  # columns
 AHEAD = 32  # elements, which is two cache lines
+TRANSPOSED_DEPTH = 64  # a transposed left factor takes a cache line for each term
 MAX_TILE_ROWS = 8  # each takes an address register
 SHARED_WORK = 12_000_000  # multiplications from which threads share a product
 PAIRED_WIDTH = 48  # below this, rounding the factors takes longer than it saves
@@ -117,6 +118,7 @@ def product_step(whole: Product, threads: int) -> Step:
         table: list[int | Address] = [Address.of(view) for view in (out, left, right, start)]
         table += [float_bits(0 if whole.relu else -math.inf), *out.shape, left.shape[2]]
         table += [*out.strides[:2], *left.strides, *right.strides, *start.strides[:2]]
+        table.append(BLOCK_DEPTH if left.strides[2] == 1 else TRANSPOSED_DEPTH)
         tasks.append(Task(_kernel(vectors, width % host().lanes > 0, whole.paired), table))
     reads = {view.buffer for view in (whole.left, whole.right, whole.start) if view}
     return Step(reads, {whole.out.buffer}, tasks)
@@ -153,7 +155,7 @@ def _kernel(vectors: int, masked: bool, paired: bool) -> Code:
     tile_rows = min(MAX_TILE_ROWS, (host().registers - vectors - 1) // vectors)
     outs, lefts, rights, starts = (code.entry(index, "ptr") for index in range(4))
     last_floor = code.entry(4, "float")
-    count, rows, columns, depth, *strides = (code.entry(index) for index in range(5, 19))
+    count, rows, columns, depth, *strides, block = map(code.entry, range(5, 20))
     out_step, out_row, left_step, left_row, left_column = strides[:5]
     right_step, right_row, right_column, start_step, start_row = strides[5:]
     masks: list[str | None] = [None] * vectors
@@ -169,16 +171,16 @@ def _kernel(vectors: int, masked: bool, paired: bool) -> Code:
         x, y = (code.convert("bitcast", z, f"<{2 * lanes} x bfloat>") for z in (x, y))
         return code.call(kind, "llvm.x86.avx512bf16.dpbf16ps.512", total, x, y)
 
-    with code.repeat(count) as member, code.repeat(depth, BLOCK_DEPTH) as deep:
+    with code.repeat(count) as member, code.repeat(depth, block) as deep:
         out = _moved(code, outs, member, out_step)
         left = _moved(code, _moved(code, lefts, member, left_step), deep, left_column)
         right = _moved(code, _moved(code, rights, member, right_step), deep, right_row)
         is_first, remaining = code.compare("icmp eq", deep, 0), code.binary("sub", depth, deep)
         start = code.select(is_first, _moved(code, starts, member, start_step), out)
         from_row = code.select(is_first, start_row, out_row)
-        is_last = code.compare("icmp sle", remaining, BLOCK_DEPTH)
+        is_last = code.compare("icmp sle", remaining, block)
         floor = code.select(is_last, last_floor, "float 0xFFF0000000000000")
-        steps = code.least(remaining, f"i64 {BLOCK_DEPTH}")
+        steps = code.least(remaining, block)
         with code.repeat(rows, tile_rows) as top, code.repeat(columns, vectors * lanes) as column:
             tile = _rows_from(code, top, tile_rows, rows)
             begun, ended = (code.at(pointer, "float", column) for pointer in (start, out))

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from .arguments import require_counts
 from .parallel import ParallelTask
 
-Array = NDArray[Any]
+type Array = NDArray[Any]
 Outcome = tuple[Array, Array, Array]  # the chance of each next state, the reward, and a terminal
 
 

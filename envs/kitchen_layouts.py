@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-Array = NDArray[Any]
+type Array = NDArray[Any]
 
 LAYOUTS = {
     "cramped_room": ("XXPXX", "O  2O", "X1  X", "XDXSX"),

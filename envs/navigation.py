@@ -15,7 +15,7 @@ from .assignment import cheapest_assignment
 from .parallel import ParallelTask
 from .pictures import GridPicture
 
-Array = NDArray[Any]
+type Array = NDArray[Any]
 
 MOVES = np.array([[0, 0], [-1, 0], [1, 0], [0, -1], [0, 1]])  # stay, north, south, west, east
 REACH = 2  # cells along each axis

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from .arguments import require_counts, require_render_mode
 
-Array = NDArray[Any]
+type Array = NDArray[Any]
 Script = Callable[[Array, np.random.Generator], Array]
 
 MEDIUM_RANDOM_SHARE = 0.3

@@ -15,7 +15,7 @@ from .arguments import require_counts, require_flags, require_render_mode
 from .assignment import cheapest_assignment
 from .parallel import ParallelTask
 
-Array = NDArray[Any]
+type Array = NDArray[Any]
 
 MOVES = np.array([[0, 0], [-1, 0], [1, 0], [0, -1], [0, 1]], float)
 TIME_STEP = 0.1

@@ -12,7 +12,7 @@ from marl_offline.files import PathLike
 
 Section = Mapping[str, Any]  # nested settings, such as `subset={"best": 0.5}`
 ConfigSource = PathLike | Section  # a YAML file, or what it would hold
-ArraysByAgent = ArrayLike | Mapping[str, ArrayLike]
+type ArraysByAgent = ArrayLike | Mapping[str, ArrayLike]
 FigureNames = str | Sequence[str] | Mapping[str, str]  # alone, or each with its rule
 
 

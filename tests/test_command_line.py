@@ -105,6 +105,7 @@ def test_help_imports_nothing_heavy():
     assert output.endswith("[]\n")
 
 
+@pytest.mark.long
 def test_starcraft_logs_train_without_a_simulator_and_a_fresh_process_acts_legally(
     samples, tmp_path
 ):

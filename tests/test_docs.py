@@ -142,6 +142,7 @@ def test_the_examples_of_a_page_run(page, cli, capsys):
 
 @pytest.mark.parametrize("script", SCRIPTS, ids=lambda script: script.name)
 @pytest.mark.usefixtures("small")
+@pytest.mark.long
 def test_an_example_script_runs(script, monkeypatch, capsys):
     monkeypatch.syspath_prepend(script.parent)
     monkeypatch.setattr(sys, "argv", [script.name, *SCRIPT_ARGUMENTS.get(script.name, "").split()])

@@ -130,6 +130,7 @@ def check_episodes(policy, written, batch=3, steps=12):
 
 
 @pytest.mark.parametrize(("algo", "kind"), SELECTING)
+@pytest.mark.long
 def test_a_policy_that_chooses_acts_alike_in_onnxruntime(algo, kind, tmp_path):
     about = check_export(policy_for(algo, kind), tmp_path / "team.onnx")
     assert list(about["inputs"]) == ["observations", "legal" if kind == "discrete" else "noise"]
@@ -149,6 +150,7 @@ def test_memory_passes_through_absences(tmp_path):
     assert list(about["inputs"]) == ["observations", "memory", "noise", "present"]
 
 
+@pytest.mark.long
 def test_one_agent_has_its_own_widths(tmp_path):
     policy, path = policy_for("bc", "multi_discrete", **REMEMBERING), tmp_path / "base.onnx"
     about = check_export(policy, path, batch=1, steps=30, agent="base_0", present=True)
@@ -164,6 +166,7 @@ def seeing(observation, action, sharing):
     return mo.Policy(layout, scaling, actor, {})
 
 
+@pytest.mark.long
 def test_images_and_choices_that_start_elsewhere(tmp_path):
     image = Box(shape=(9, 8, 3), dtype="uint8")
     policy = seeing(image, MultiDiscrete(counts=(2, 4), start=(5, -1)), "independent")
@@ -174,6 +177,7 @@ def test_images_and_choices_that_start_elsewhere(tmp_path):
     check_export(policy, tmp_path / "b.pt2", agent="b")
 
 
+@pytest.mark.long
 def test_files_run_without_this_package(cli, tmp_path):
     policy = policy_for("bc", "discrete", **REMEMBERING)
     policy.save(tmp_path / "policy.safetensors")
@@ -227,6 +231,7 @@ def test_bad_settings_write_nothing(words, message, cli, tmp_path, monkeypatch):
         ("policy.pt2", "td3_bc", "bear", REMEMBERING),
     ],
 )
+@pytest.mark.long
 def test_a_team_is_replaced_by_one_agent_and_no_other_file_is(
     name, earlier, algo, options, tmp_path
 ):
@@ -254,6 +259,7 @@ def test_a_sampling_policy_acts_alike_on_the_same_noise(algo, kind, acting, name
 
 
 @pytest.mark.parametrize("agent", [None, "agent_1"])
+@pytest.mark.long
 def test_loops_gaps_and_large_offsets_are_treated_alike(agent, tmp_path):
     rng = np.random.default_rng(0)
     seen = 1.7e9 + rng.integers(2, size=(300, 2, 2))

@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, PositiveInt
 
 from marl_offline.errors import InputError
 
-Array = NDArray[Any]
+type Array = NDArray[Any]
 
 
 class Record(BaseModel):

@@ -46,13 +46,30 @@ def shipped(algo):
     return {key: getattr(defaults, key) for key in ("hidden", "learning_rate")}
 
 
+def marks(name, kind):
+    """`make test` takes one kind of action for each method but ICQ, and the kinds in turn."""
+    kinds = sorted(BUILT_IN[name].actions)
+    is_taken = name == "icq" or kind == kinds[sorted(BUILT_IN).index(name) % len(kinds)]
+    return () if is_taken else pytest.mark.long
+
+
 CASES = [
-    pytest.param(name, kind, variant, id="-".join([name, kind, *map(str, variant.values())]))
+    pytest.param(
+        name,
+        kind,
+        variant,
+        marks=marks(name, kind),
+        id="-".join([name, kind, *map(str, variant.values())]),
+    )
     for name, algorithm in BUILT_IN.items()
     for kind in algorithm.actions
     for variant in [shipped(name), *VARIANTS.get(name, [])]
 ]
-DEFAULTS = [(name, kind) for name, algorithm in BUILT_IN.items() for kind in algorithm.actions]
+DEFAULTS = [
+    pytest.param(name, kind, marks=marks(name, kind))
+    for name, algorithm in BUILT_IN.items()
+    for kind in algorithm.actions
+]
 TINY = {"hidden": [8], "steps": 8, "batch_size": 6, "rounds": 2, "stages": 3, "burn_in": 2}
 TINY |= {"candidates": 4, "warm_up": 0.3, "pretraining": 0.3, "learning_rate": 0.01}
 CENTRAL = {"sharing": "grouped", "recurrent": True, "window": 3, "critic": "state"}

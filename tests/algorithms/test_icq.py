@@ -57,6 +57,7 @@ def test_on_a_bandit_the_policy_tilts_the_behaviour(temperature, options):
 
 
 @pytest.mark.parametrize("mixer", ["linear", "vdn"])
+@pytest.mark.long
 def test_each_agent_of_a_team_tilts_by_its_share_of_the_reward(mixer):
     joint = np.array(list(itertools.product([0, 0, 0, 1], repeat=2))).repeat(2, 0)
     data = build_dataset(
@@ -172,6 +173,7 @@ def test_each_loss_moves_its_own_networks_and_stays_finite_when_cold(normaliser,
 
 
 @pytest.mark.parametrize("scale", [0.01, 1, 5])
+@pytest.mark.long
 def test_the_temperature_counts_in_deviations_of_the_advantage(scale):
     options = EXACT | {"relative_temperature": True, "reward_scale": scale, "temperature": 1}
     icq = trained("icq", BANDIT, steps=500, **options)
@@ -222,6 +224,7 @@ def played(task, behaviour, **options):
 
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("behaviour", ["ab", "ab_ba", "aa_ab_ba", "random"])
+@pytest.mark.long
 def test_a_team_finds_an_optimum_of_xor(behaviour, seed):
     assert played("xor", behaviour, seed=seed) == 1
 
@@ -248,6 +251,7 @@ def test_a_team_agrees_on_who_crosses_the_bridge_first(behaviour, seed):
 
 
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.long
 def test_a_team_does_not_wait_at_the_bridge_for_good(seed):
     assert on_the_bridge("medium", seed) > -1  # waiting earns -2
 

@@ -166,6 +166,7 @@ def test_abm_prior_learns_only_from_steps_that_beat_the_policy(reward):
 
 
 @pytest.mark.parametrize("improvement", ["mpo", "svg"])
+@pytest.mark.long
 def test_abm_policy_improves_until_its_kl_meets_the_budget(improvement):
     abm = trained("abm", BANDIT, prior="bm", improvement=improvement, budget=0.2, steps=1500)
     policy = policy_of(abm)

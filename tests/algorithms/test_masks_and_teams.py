@@ -56,6 +56,7 @@ def test_the_teams_reward_is_the_mean_in_data_training_and_scores():
 
 @pytest.mark.parametrize("sharing", ["shared", "grouped", "independent"])
 @pytest.mark.parametrize("algo", ["icq", "iql", "qmix_bcq"])
+@pytest.mark.long
 def test_agents_that_see_the_same_learn_their_own_best_actions(algo, sharing):
     data = game(itertools.product(range(3), repeat=3), lambda joint: sum(joint == [0, 1, 2]), 3)
     names = zip(data.team.agents, ["red_0", "red_1", "blue_0"], strict=True)

@@ -87,6 +87,7 @@ def outcome(algo, kind, options):
 
 
 @pytest.mark.parametrize(("algo", "option"), list(declared_options()))
+@pytest.mark.long
 def test_an_option_changes_the_outcome(algo, option):
     algorithm, base = registered()[algo], SMALL | NEEDS.get(option, {})
     field = algorithm.Config.model_fields[option]

@@ -184,6 +184,7 @@ if __name__ == "__main__":
 """
 
 
+@pytest.mark.long
 def test_a_script_sweeps_its_own_classes(logs, tmp_path):
     (tmp_path / "study.py").write_text(SCRIPT.replace("BASE", repr(SMALL | {"data": logs})))
     variables = os.environ | {"PYTHONPATH": str(ROOT)}

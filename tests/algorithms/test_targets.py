@@ -44,6 +44,7 @@ def logged_value(algorithm, row):
 
 
 @pytest.mark.parametrize("algo", PLAIN_CRITICS)
+@pytest.mark.long
 def test_a_time_out_keeps_the_bootstrap(algo):
     data = episodes_of([([(0, 0, 1)] * 5, 0)], SPACES["discrete"], 1, Ending.TIMEOUT)
     options = {

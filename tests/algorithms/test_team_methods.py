@@ -214,6 +214,7 @@ def test_a_penalty_keeps_a_team_from_actions_that_the_data_lacks(algo):
 
 
 @pytest.mark.parametrize("algo", ["cfcql", "maddpg_cql", "omar", "omiga"])
+@pytest.mark.long
 def test_a_continuous_team_finds_each_agents_best_action(algo):
     best, logged = np.array([0.5, -0.4]), np.random.default_rng(0).uniform(-1, 1, (400, 2))
     data = game(logged, lambda a: -4 * np.square(a - best).sum())

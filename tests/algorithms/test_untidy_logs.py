@@ -40,6 +40,7 @@ def test_a_glitched_reward_a_glitched_row_and_a_long_episode_change_nothing(algo
 
 
 @pytest.mark.parametrize(("algo", "seed"), RUNS)
+@pytest.mark.long
 def test_a_rare_large_loss_is_avoided(algo, seed):
     rng = np.random.default_rng(seed)
     seen, risky = rng.normal(size=(10_000, 2)), rng.random(10_000) < 0.7
@@ -57,6 +58,7 @@ def test_data_without_any_successor_is_learned_from(algo, seed):
 
 @pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize(("price", "buys"), [(0.3, 1), (2, 0)])
+@pytest.mark.long
 def test_a_reward_at_a_time_out_counts_once(price, buys, seed):
     # What is bought at the first of three steps pays 1 at the last, whose successor is lost.
     time, actions = np.tile(np.arange(3), 500), np.random.default_rng(seed).integers(2, size=1500)
@@ -80,6 +82,7 @@ def test_a_choice_that_pays_only_after_200_steps(algo, seed):
 
 @pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize("codes", [(0, 1, 2), (5, 700, 1400), (1.8e12, 1.8e12 + 1, 1.8e12 + 2)])
+@pytest.mark.long
 def test_rare_codes_and_large_offsets_stay_distinct(codes, seed, tmp_path):
     actions = np.random.default_rng(seed).choice(3, 10_000, p=[0.99, 0.005, 0.005])
     seen = np.array(codes, float)[actions, None]

@@ -70,6 +70,7 @@ def test_bcq_without_perturbation_proposes_the_decoded_action():
 
 @pytest.mark.parametrize("critic", ["local", "state"])
 @pytest.mark.parametrize("algo", ["bcq", "bear", "emaq"])
+@pytest.mark.long
 def test_ranking_methods_pick_the_better_of_two_logged_modes(algo, critic):
     data = continuous_bandit([-0.6] * 5 + [0.6] * 5, lambda action: action[0])
     options = {"batch_size": 32} | ({"samples": 20} if algo == "emaq" else {})
@@ -156,6 +157,7 @@ def test_cql_multiplier_grows_when_the_budget_is_below_the_entropy(budget, grows
 
 
 @pytest.mark.parametrize("variant", ["H", "rho", "rho_code", "var"])
+@pytest.mark.long
 def test_a_stronger_cql_penalty_lowers_unseen_actions(variant):
     def unseen(penalty, data, action):
         cql = trained("cql", data, penalty=penalty, variant=variant, steps=100, batch_size=16)

@@ -125,6 +125,7 @@ def test_a_last_line_that_is_cut_anywhere_is_refused_or_named(load):
     assert (cut.fingerprint, cut.notes) == (whole.fingerprint, whole.notes)
 
 
+@pytest.mark.long
 def test_logs_become_a_chosen_and_named_export_without_any_environment_package(tmp_path):
     header, rows = CSV.split("\n", 1)
     copies = "".join(f"{day}{row}\n" for day in range(4) for row in rows.splitlines())

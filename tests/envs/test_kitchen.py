@@ -194,6 +194,7 @@ def test_face_passes_pettingzoo_checks(observation, capsys):
         ("counter_circuit", 78, 186),
     ],
 )
+@pytest.mark.long
 def test_scripted_returns(layout, medium, expert):
     for behaviour, expected in (("medium", medium), ("expert", expert)):
         data = mo.collect("kitchen", behaviour, episodes=20, env_args={"layout": layout})

@@ -108,6 +108,7 @@ def test_what_cannot_be_estimated_is_explained(logs):
 
 @pytest.mark.filterwarnings("ignore::marl_offline.errors.DataWarning")
 @pytest.mark.parametrize("seed", range(2))
+@pytest.mark.long
 def test_a_long_episode_and_glitched_cells_barely_move_an_estimate(seed):
     # A point drifts by its action and is paid its place, so always pushing earns 0 + 1 + ... + 4.
     rng, lengths = np.random.default_rng(seed), [5] * 400 + [3000]

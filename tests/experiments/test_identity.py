@@ -81,6 +81,7 @@ def test_the_hash_follows_base_classes_and_helpers(plugin, installed, monkeypatc
     assert code.own_code(find_algorithm("bc")) is None
 
 
+@pytest.mark.long
 def test_seeds_of_an_edited_algorithm_are_not_pooled(plugin, tiny, logs, tmp_path):
     spec = {"base": tiny | {"algo": "lab_method", "data": logs}, "estimate": False, "seeds": 1}
     out, helper = tmp_path / "out", plugin[0] / "lab_helper.py"
@@ -103,6 +104,7 @@ def test_seeds_of_an_edited_algorithm_are_not_pooled(plugin, tiny, logs, tmp_pat
         mo.sweep(**spec | {"seeds": 2}, out=out)
 
 
+@pytest.mark.long
 def test_a_mapping_and_its_files_must_stay_as_they_were(tiny, tmp_path):
     mapping, out = tmp_path / "map.yaml", tmp_path / "out"
 

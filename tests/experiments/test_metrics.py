@@ -83,6 +83,7 @@ def test_a_version_1_sweep_has_only_returns(tmp_path):
         mo.report(old, metric="win_rate", figures=False)
 
 
+@pytest.mark.long
 def test_a_sweep_carries_wins_from_its_data_and_evaluations_to_curves(tmp_path, tiny):
     datasets = {"d": {"behaviour": "random", "episodes": 12}}
     base = tiny | {"env": "navigation", "eval_every": 10, "eval_episodes": 8, "acting": "sample"}

@@ -146,6 +146,7 @@ def test_a_new_option_within_a_section_orphans_no_cell(again, tmp_path):
     assert [run["status"] for run in mo.report(tmp_path, figures=False)["runs"]] == ["done"] * 2
 
 
+@pytest.mark.long
 def test_more_steps_continue_and_old_results_do_not_stand_in(again, tmp_path):
     with pytest.raises(mo.InputError):  # stops once the new plan is written
         again(**{"base.steps": 30}, scheduler="nothing://127.0.0.1")
@@ -155,6 +156,7 @@ def test_more_steps_continue_and_old_results_do_not_stand_in(again, tmp_path):
     assert [(run["resumed_from"], run["steps"]) for run in longer] == [(20, 30)] * 2
 
 
+@pytest.mark.long
 def test_cells_fail_alone(trapped, tmp_path, cli):
     spec, _ = trapped
     spec |= {"grid": {"env_args.trap": ["kill", "memory", "none"]}, "seeds": 1}

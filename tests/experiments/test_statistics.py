@@ -22,6 +22,7 @@ def test_the_interval_of_one_datasets_mean_is_students():
 
 
 @pytest.mark.parametrize(("levels", "seeds"), [([0], 3), ([0], 5), ([0, 1, 30], 3), ([0] * 6, 4)])
+@pytest.mark.long
 def test_intervals_hold_the_truth_with_few_seeds(levels, seeds, monkeypatch):
     """Half of a run's variance is its seed's, and so is the same on every dataset."""
     monkeypatch.setattr(statistics, "RESAMPLES", 200)

@@ -254,6 +254,7 @@ def test_a_taken_name_is_an_error():
         type("Mine", (Backbone,), {"name": "gru"})
 
 
+@pytest.mark.long
 def test_the_example_goes_through_the_command_line_a_sweep_and_onnx(tmp_path, monkeypatch, cli):
     onnxruntime = pytest.importorskip("onnxruntime")
     examples = Path(__file__).parents[2] / "examples"

@@ -42,6 +42,7 @@ def start(logs, tmp_path_factory):
 
 
 @pytest.mark.parametrize(("algo", "kind"), WITH_CRITIC)
+@pytest.mark.long
 def test_every_method_with_a_critic_goes_on_from_its_networks(algo, kind, logs, tmp_path):
     rounds = {"rounds": 1} if "rounds" in registered()[algo].Config.model_fields else {}
     first = mo.train(algo=algo, data=logs / kind, out=tmp_path, **TINY | rounds)
@@ -56,6 +57,7 @@ def test_every_method_with_a_critic_goes_on_from_its_networks(algo, kind, logs, 
 
 
 @pytest.mark.parametrize("algo", ["icq", "awr"])
+@pytest.mark.long
 def test_it_finds_an_action_that_the_logs_lack(algo, tmp_path):
     logs = [mo.collect(Signal, "timid", episodes=100)]
     small = {"hidden": [16], "batch_size": 64}

@@ -16,7 +16,7 @@ def final_state(algo, kind, engine, **options):
     return learner.state()
 
 
-@pytest.mark.parametrize("sharing", ["shared", "grouped"])
+@pytest.mark.parametrize("sharing", [pytest.param("shared", marks=pytest.mark.long), "grouped"])
 @pytest.mark.parametrize(("algo", "kind"), [("icq", "discrete"), ("td3_bc", "continuous")])
 def test_fused_recurrent_updates_equal_plain_ones(algo, kind, sharing):
     options = {"recurrent": True, "sharing": sharing, "hidden": [19]}

@@ -64,6 +64,7 @@ def ring_run(task, **options):
         ({"algo": "marwil", "centre_rewards": False, "weight_decay": 0}, {}),
     ],
 )
+@pytest.mark.long
 def test_a_fitted_critic_agrees_with_the_return_in_raw_units(options, task):
     options = {"discount": 0.8, "steps": 300, "learning_rate": 0.02} | options
     options |= {} if options["algo"] == "marwil" else {"target_rate": 0.3}

@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 READY := $(VENV)/.installed
 unexport PYTHONDONTWRITEBYTECODE  # or every process would compile PyTorch anew
 
-.PHONY: demo test test-all lint install lock
+.PHONY: demo test test-all test-newest lint install lock
 
 demo: $(READY)
 	$(BIN)/python examples/demo.py
@@ -14,6 +14,12 @@ test: $(READY)
 
 test-all: $(READY)
 	$(BIN)/python -m pytest -n 2
+
+# The engines and networks on the newest PyTorch, in an environment of its own.
+test-newest: $(READY)
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv-newest
+	$(BIN)/uv pip install --quiet --python .venv-newest/bin/python -e ".[all,dev]"
+	.venv-newest/bin/python -m pytest -n 2 -m "not long" tests/training tests/networks
 
 lint: $(READY)
 	$(BIN)/ruff check .

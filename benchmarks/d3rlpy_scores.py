@@ -1,7 +1,7 @@
 """Trains d3rlpy's IQL or TD3+BC on a Hopper dataset of ours, and prints each seed's mean return.
 
-Run it in a virtual environment of its own, with d3rlpy and mujoco. d3rlpy gets our default
-networks, rates and reward scale of our release 0.1.0, so that the scores compare the implementations.
+Run it in a virtual environment of its own, with d3rlpy and mujoco. d3rlpy gets the networks, rates
+and reward scale of our release 0.1.0, so that the scores compare the implementations.
 """
 
 import argparse

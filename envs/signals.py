@@ -152,7 +152,7 @@ class Signals(Operation):
             height, width = (near - far) * ahead + LANE_PIXELS * right
             canvas.box(top, left, height, width, colour)
 
-        for row, column in (BLOCK_PIXELS * self.roads.places).tolist():
+        for row, column in BLOCK_PIXELS * self.roads.places:
             canvas.box(row + end - line, column, 2 * line, BLOCK_PIXELS, PALE)
             canvas.box(row, column + end - line, BLOCK_PIXELS, 2 * line, PALE)
         for (junction, approach, lane), queue in np.ndenumerate(self.queues[0]):

@@ -92,7 +92,7 @@ class JointLog(Sampler):
         self.observation_columns = torch.from_numpy(columns[: own.numel()]).view_as(own)
         self.projected = len(distinct) > MAX_FEATURES
         narrow = projection(len(distinct), MAX_FEATURES)
-        return torch.cat([narrow(joined(rows)[:, distinct.tolist()]) for rows in source.chunks()])
+        return torch.cat([narrow(joined(rows)[:, distinct]) for rows in source.chunks()])
 
 
 def projection(width: int, limit: int) -> Callable[[Tensor], Tensor]:

@@ -33,9 +33,8 @@ class Weighting:
 
     def __init__(self, log: JointLog, log_ratios: Tensor) -> None:
         self.log, self.log_ratios = log, log_ratios
-        self.finished = torch.from_numpy(log.finished)
         totals = log_ratios.new_zeros(log.data.episodes).index_add(0, log.episode, log_ratios)
-        totals = totals[self.finished]
+        totals = totals[log.finished]
         self.effective_episodes = effective_size(totals)
         self.mean_weight = float(totals.exp().mean())
 
@@ -53,7 +52,7 @@ class Weighting:
         log_weights = self._by_episode(self.log_ratios).cumsum(1)
         weights = (log_weights - log_weights.amax(0)).exp()
         weighted, count = weights * self._by_episode(values), len(weights)
-        starts = at_starts[self.finished].double()
+        starts = at_starts[self.log.finished].double()
 
         def under(counts: Tensor) -> float:
             steps = counts @ weighted / (counts @ weights)
@@ -68,4 +67,4 @@ class Weighting:
         log, steps = self.log, torch.from_numpy(self.log.data.is_step)
         table = torch.zeros(log.data.episodes, log.horizon, dtype=torch.float64)
         table[log.episode[steps], log.time[steps]] = values[steps].double()
-        return table[self.finished]
+        return table[log.finished]

@@ -41,9 +41,7 @@ class Experience:
         numbers = {view.tobytes(): state for state, view in enumerate(task.observations)}
         states = np.array([numbers.get(view.tobytes(), -1) for view in data.observations])
         if len(strange := np.flatnonzero(seen & (states < 0))):
-            raise InputError(
-                f"The observations of {data.locate(int(strange[0]))} are not the task's."
-            )
+            raise InputError(f"The observations of {data.locate(strange[0])} are not the task's.")
         terminal = data.terminals.min(1)
         usable = data.is_step & (terminal | np.roll(seen, -1))
         rows = np.flatnonzero(usable)

@@ -70,9 +70,7 @@ class DeclaredActions(Settings):
         """Whether some part of an action may hold this number."""
         if self.low is not None and self.high is not None:
             return bool(np.min(self.low) <= value <= np.max(self.high))
-        return (
-            self.start <= value < self.start + int(np.max(self.discrete or len(self.choices or ())))
-        )
+        return self.start <= value < self.start + np.max(self.discrete or len(self.choices or ()))
 
     def space(self, columns: int, agent: str) -> ActionSpace:
         """The space, for actions that were logged with this many values."""

@@ -278,6 +278,20 @@ def test_built_in_methods_skip_the_checks_and_their_subclasses_pass_them(name):
     assert steps and all(step.state for step in steps.values())
 
 
+def test_an_algorithm_with_options_of_its_own_is_replayed():
+    class Options(BC.Config):
+        strength: float = 2.0
+
+    class Strong(BC):
+        Config = Options
+        config: Options
+
+        def losses(self, batch):
+            return {k: self.config.strength * v for k, v in super().losses(batch).items()}
+
+    assert run(Strong, "replay", False)[0].engine == "replay"
+
+
 def test_a_profiler_survives_the_recording():
     with cProfile.Profile():
         before = sys.getprofile()

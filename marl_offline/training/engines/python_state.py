@@ -159,7 +159,8 @@ def _class_parts(kind: type) -> Parts:
     return {
         name: part
         for name, part in vars(kind).items()
-        if isinstance(part, types.FunctionType) or not name.startswith(("__", "_abc_"))
+        if (isinstance(part, types.FunctionType) or not name.startswith(("__", "_abc_")))
+        and not name.startswith("__annotate")  # its closure is the class's whole namespace
     }
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
 from pathlib import Path
-from typing import ClassVar, Literal, Self, cast
+from typing import Any, ClassVar, Literal, Self, cast
 
 from torch import Tensor, nn
 
@@ -41,6 +41,7 @@ class Update:
     losses: Callable[[Batch], Losses]
     trains: Mapping[nn.Module, float]
     every: int = 1
+    source: Callable[[], Batch] | None = None  # gives its batches, if the logs do not
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,7 @@ class Phase:
     updates: Sequence[Update]
     share: float = 1.0
     prepare: Callable[[], None] | None = None
+    restarts: Sequence[nn.Module] = ()  # networks whose learning rate begins a new schedule here
 
     def trains(self, module: nn.Module) -> bool:
         return any(module in update.trains for update in self.updates)
@@ -66,6 +68,7 @@ class Algorithm(nn.Module):
     actions: ClassVar[tuple[ActionKind, ...]] = ("discrete", "continuous")
     refusal: ClassVar[str] = ""  # why other kinds of action are refused
     learns_from: ClassVar[Experience] = "logs"
+    passes: ClassVar[int] = 1  # over each step of its latest play
 
     config: AlgorithmConfig  # a subclass narrows this to its `Config`
     actor: Actor
@@ -107,6 +110,13 @@ class Algorithm(nn.Module):
         updates = dict.fromkeys(update for phase in earlier for update in phase.updates)
         frozen = [update for update in updates if not any(map(last.trains, update.trains))]
         return [Phase([*frozen, *last.updates])]
+
+    def after_playing(self) -> None:
+        """Called when the current policy's episodes have joined the data."""
+
+    def findings(self) -> dict[str, Any]:
+        """What a finished run adds to its result."""
+        return {}
 
     def deployed(self) -> Deployable:
         """The part that acts."""

@@ -29,7 +29,7 @@ def finetune(run: Path, words: Words = None, as_json: Json = False) -> None:
 def train_online(words: Words = None, as_json: Json = False) -> None:
     """Train a behaviour policy from scratch, for collect to make tiers of data from.
 
-    algo=dqn|sac_n|a2c env=ENV [steps=N] [seed=S] out=DIR
+    algo=dqn|sac_n|a2c|mappo env=ENV [steps=N] [seed=S] out=DIR
     """
     settings = read_settings(words, "algo", "env", "out")
     answer(resumable(lambda: mo.train_online(**settings).result), as_json)

@@ -7,6 +7,7 @@ listed, and otherwise `n` samples. An expectation is then `draws.mean(f(draws.ac
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from typing import Self
 
 import torch
 from einops import rearrange
@@ -51,6 +52,10 @@ class Distribution(ABC):
     @abstractmethod
     def tempered(self, noise: Tensor, temperature: Tensor | float) -> Tensor:
         """A sample, from a standard normal value for each slot. Temperature 0 gives the mode."""
+
+    def uniform(self) -> Self:
+        """The same chance for each legal choice. Continuous actions stay as they are."""
+        return self
 
     def draws(self, count: int = 1) -> Draws:
         actions, log_probs = self.sample(count)
@@ -119,6 +124,9 @@ class Categorical(Distribution):
     def tempered(self, noise: Tensor, temperature: Tensor | float) -> Tensor:
         return best(self.logits + choice_first(temperature * as_gumbel(noise)))
 
+    def uniform(self) -> Self:
+        return type(self)(torch.zeros_like(self.outputs), self.legal)
+
     def draws(self, count: int = 1) -> Draws:
         return Draws(choices(self.legal), self.log_probs.clamp(min=-1e4), self.log_probs)
 
@@ -153,6 +161,11 @@ class Factored(Distribution):
 
     def tempered(self, noise: Tensor, temperature: Tensor | float) -> Tensor:
         return self._one_hot(self.logits + (temperature * as_gumbel(noise)).view_as(self.logits))
+
+    def uniform(self) -> Self:
+        return type(self)(
+            torch.zeros_like(self.logits).flatten(-2), self.legal, self.logits.shape[-2]
+        )
 
 
 class Gaussian(Distribution):

@@ -6,7 +6,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from marl_offline.maths.distributions import Categorical, Distribution, Gaussian
+from marl_offline.maths.distributions import Categorical, Distribution, Factored, Gaussian
 
 Kernel = Literal["laplacian", "gaussian"]
 
@@ -39,10 +39,13 @@ def gaussian_kl_parts(first: Gaussian, second: Gaussian) -> Tensor:
 
 
 def kl(first: Distribution, second: Distribution) -> Tensor:
-    """The exact KL(first ‖ second) of two categoricals, or of two Gaussians."""
+    """The exact KL(first ‖ second) of two distributions of one kind."""
     if isinstance(first, Gaussian) and isinstance(second, Gaussian):
         shift = (first.mean - second.mean) * (-second.log_std).exp()
         of_means = (0.5 * shift.square() * first.dimensions).sum(-1)
         return of_means + gaussian_kl_parts(first, second)[1]
+    if isinstance(first, Factored) and isinstance(second, Factored):
+        ours, theirs = (part.logits.log_softmax(-1).clamp(min=-1e4) for part in (first, second))
+        return (ours.exp() * (ours - theirs)).sum((-2, -1))
     draws = first.draws()
     return draws.mean(draws.log_probs - second.log_prob(draws.actions))

@@ -6,9 +6,10 @@ from marl_offline.training.config import RunConfig
 
 class OnlineConfig(RunConfig):
     env_steps_per_update: Positive | None = None
-    """Steps played for each update. By default 1, or a batch's worth for `a2c`."""
+    """Steps played for each update. By default 1, a batch's worth for `a2c`, and a quarter of one
+    for `mappo`."""
     round_episodes: Count | None = None
-    """Episodes played at a time, between updates. By default 4, or 16 for `a2c`."""
+    """Episodes played at a time, between updates. By default 4, or 16 for `a2c` and `mappo`."""
     opening_steps: Count = 1000
     """Steps played before the first update."""
     buffer_rows: Count | None = None

@@ -33,6 +33,7 @@ LIGHT |= {"optimiser": "adam", "weight_decay": 0, "reward_scale": "auto"}
 PLAIN_SAC = LIGHT | {"steps": 10_000, "cloning": 0, "temperature": 0.5}
 DEFAULTS = {
     "a2c": LIGHT,
+    "mappo": LIGHT,
     "dqn": LIGHT | {"steps": 10_000},
     "sac_n": PLAIN_SAC | {"critics": 2},
     "edac": PLAIN_SAC,
@@ -61,7 +62,7 @@ def train_online(
     values = merge(read_config(config), keywords, options)
     source, env, out = (values.pop(key, None) for key in ("data", "env", "out"))
     if not isinstance(values.get("algo"), str | type):
-        raise InputError("The setting 'algo' is required: dqn, sac_n or a2c, for example.")
+        raise InputError("The setting 'algo' is required: dqn, sac_n or mappo, for example.")
     algo = Config.parse(values, ScratchConfig).run.algo
     parsed = Config.parse(DEFAULTS.get(algo, {}) | values, ScratchConfig)
     loading = parsed.run.model_dump(include=set(LoadOptions.model_fields), exclude_defaults=True)

@@ -117,7 +117,7 @@ class OnlineTrainer(Trainer):
         self.data = self.logged or self.opening
         learner.sentinels = self.data.sentinels
         self.loop = OnlineLoop(learner, settings["engine"], self._gather)
-        batch_steps = windows.count * windows.length
+        batch_steps = windows.count * windows.length / config.algorithm.passes
         self.pace = self.options.env_steps_per_update or (batch_steps if self.on_policy else 1)
 
     def _opening_behaviour(self) -> BehaviourFactory:
@@ -178,6 +178,7 @@ class OnlineTrainer(Trainer):
             new = dataset_of(self.environment.team, [rows], keep_float64=True)
             self.buffer.add(self.alignment(new))
             self.experience.add(rows)
+            self.learner.algorithm.after_playing()
             self.loop.record("episode_return", float(new.returns.sum()), new.episodes)
 
     def resume(self, header: dict[str, Any], tensors: Tensors) -> None:

@@ -2,6 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 import torch
@@ -130,10 +131,18 @@ class Learner:
             )
         return self.apply(self.advance(phase), batch)
 
+    def _schedule(self, module: nn.Module, phase: int) -> list[int]:
+        """The phases that share a network's present schedule."""
+        own = self.trained_in[module]
+        cuts = [place for place, i in enumerate(own) if module in self.phases[i].restarts]
+        parts = [own[first:end] for first, end in pairwise([0, *cuts, len(own)]) if first < end]
+        return next((part for part in parts if phase <= part[-1]), parts[-1])
+
     def advance(self, phase: int) -> Work:
         """Count a step, set its learning rates and return what is due in it."""
         if self.config.schedule == "cosine":  # over the part of the run that trains each network
-            for module, phases in self.trained_in.items():
+            for module in self.trained_in:
+                phases = self._schedule(module, phase)
                 start = self.ends[phases[0] - 1] if phases[0] else 0
                 self.optimisers[module].factor.fill_(
                     cosine(self.step, start, self.ends[phases[-1]])
@@ -148,7 +157,7 @@ class Learner:
         updates, pairs = work
         metrics: Losses = {}
         for update in updates:
-            losses = update.losses(batch)
+            losses = update.losses(update.source() if update.source else batch)
             self.wiring.check(update, losses)
             total = torch.stack([v for name, v in losses.items() if name.endswith("loss")]).sum()
             self._descend(total, [(m, r) for m, r in update.trains.items() if m in self.optimisers])

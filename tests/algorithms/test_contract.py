@@ -21,6 +21,7 @@ VARIANTS = {
         {"normaliser": "batch", "mixer": "qmix", "trace": 0.8, "window": 3},
         {"mixer": "vdn", "last_action": True, "optimiser": "rmsprop"},
     ],
+    "mb_icq": [{"last_action": True, "pooling": True, "model_memory": 1}],
     "cql": [
         {"variant": "rho", "budget": 1.0, "returns": "retrace"},
         {"variant": "var", "max_backup": True},
@@ -82,6 +83,8 @@ REACHES = {  # the networks that a loss may move, besides the one of its own nam
     "critic": ["mixer", "q.online"],
     "decay": ["envelope"],
     "diversity": ["q.online"],
+    "improvement": ["actor"],
+    "legal": ["model"],
     "penalty": ["mixer", "multiplier", "q.online"],
     "ratio_model": ["q.behaviour"],
     "student": ["q.student"],
@@ -171,8 +174,9 @@ def test_each_loss_reaches_its_own_networks_and_no_others(algo, kind, variant):
     learner = learner_for(algo, awkward(kind), **options_for(algo, {"critic": "state"}, variant))
     for update in {update for phase in learner.phases for update in phase.updates}:
         trained = [module for module in update.trains if module in learner.optimisers]
-        weights = {w: learner.names[module] for module in trained for w in module.parameters()}
-        for name, loss in update.losses(whole(learner.algorithm)).items():
+        weights = {w: learner.names[m] for m in trained for w in learner.optimisers[m].weights}
+        batch = update.source() if update.source else whole(learner.algorithm)
+        for name, loss in update.losses(batch).items():
             if name.endswith("loss"):
                 slopes = torch.autograd.grad(loss, [*weights], retain_graph=True, allow_unused=True)
                 pairs = zip(weights.values(), slopes, strict=True)
@@ -201,7 +205,7 @@ def test_resume_is_exact_across_phases(algo, kind, tmp_path, monkeypatch):
     settings = options_for(algo, shipped(algo))
     settings |= {"algo": algo, "data": awkward(kind), "checkpoint_every": 3}
     # Recording is slow, so it is checked only where phases change tables, updates or the sampler.
-    settings["engine"] = "replay" if algo in ("bail", "brac", "coil") else "eager"
+    settings["engine"] = "replay" if algo in ("bail", "brac", "coil", "mb_icq") else "eager"
     unbroken = mo.train(**settings, log_every=2, out=tmp_path / "unbroken")
 
     def stop(folder, *progress):
@@ -220,7 +224,7 @@ def test_resume_is_exact_across_phases(algo, kind, tmp_path, monkeypatch):
     torch.testing.assert_close(*saved, rtol=0, atol=0)
 
 
-@pytest.mark.parametrize(("algo", "kind", "variant"), CASES)
+@pytest.mark.parametrize(("algo", "kind", "variant"), [c for c in CASES if c.values[0] != "mb_icq"])
 def test_isolated_learner_is_untouched_by_the_data_of_others(algo, kind, variant):
     data, donor = awkward(kind), awkward(kind, seed=1)
     changed = {"state": donor.state}
@@ -254,5 +258,7 @@ def test_refusals_name_the_reason():
         mo.train(algo="iql", data=awkward("multi_discrete"))
     with pytest.raises(mo.InputError, match="returns=retrace needs action probabilities"):
         mo.train(algo="bcq", returns="retrace", data=awkward("continuous"))
+    with pytest.raises(mo.InputError, match="one model of the whole team"):
+        mo.train(algo="mb_icq", data=awkward("discrete"), **ISOLATED)
     limited = [k for k, a in BUILT_IN.items() if len(a.actions) < 2 and a.learns_from == "logs"]
     assert limited == ["edac", "qmix_bcq", "qmix_cql"]

@@ -1,7 +1,6 @@
 """ICQ against its closed forms."""
 
 import itertools
-from functools import cache
 
 import numpy as np
 import pytest
@@ -24,12 +23,13 @@ from toys import (
 
 import marl_offline as mo
 from marl_offline.algorithms.parts.icq.coordination import adjustments
+from marl_offline.algorithms.parts.icq.cross_check import capped_by_common
 from marl_offline.algorithms.parts.icq.relative_temperature import LEAST_DEVIATION
 from marl_offline.data.building.rows import build_dataset
 from marl_offline.data.dataset import Ending
 from marl_offline.data.spaces import Box, Discrete
 from marl_offline.data.team import Team
-from marl_offline.maths.distributions import choices
+from marl_offline.maths.distributions import Draws, choices
 
 EXACT = {"batch_size": 1024, "max_weight": None, "relative_temperature": False}
 EXACT |= {"weight_decay": 0, "early_focus": 0}
@@ -174,13 +174,46 @@ def test_each_loss_moves_its_own_networks_and_stays_finite_when_cold(normaliser,
 
 @pytest.mark.parametrize("scale", [0.01, 1, 5])
 @pytest.mark.long
-def test_the_temperature_counts_in_deviations_of_the_advantage(scale):
+def test_a_lone_critics_temperature_counts_in_deviations_of_the_advantage(scale):
     options = EXACT | {"relative_temperature": True, "reward_scale": scale, "temperature": 1}
-    icq = trained("icq", BANDIT, steps=500, **options)
+    icq = trained("icq", BANDIT, steps=500, cross_check=False, **options)
     deviation = max(scale * np.sqrt(MU @ (REWARDS - MU @ REWARDS) ** 2), LEAST_DEVIATION)
     assert icq.deviation.item() == pytest.approx(deviation, rel=0.05)
     expected = normalised(MU * np.exp(scale * REWARDS / deviation))
     np.testing.assert_allclose(policy_of(icq), expected, atol=0.03)
+
+
+def noisy_bandit(pulls, seed):
+    """The rare action is better by a fifth of the noise's deviation."""
+    rng = np.random.default_rng(seed)
+    actions = (rng.random(pulls) < 0.2).astype(int)
+    steps = zip(actions, rng.normal(0.2 * actions), strict=True)
+    return episodes_of([([(0, action, reward)], 0) for action, reward in steps], Discrete(n=2), 1)
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.long
+def test_enough_logs_make_a_small_gain_count_despite_noise(seed):
+    data = noisy_bandit(40_000, seed)
+    checked, lone = (
+        mo.train(data=data, steps=600, seed=seed, cross_check=on).policy.act({"agent_0": [1]})[0]
+        for on in (True, False)
+    )
+    assert (checked["agent_0"], lone["agent_0"]) == (1, 0)
+
+
+def test_each_row_is_in_one_critics_half():
+    icq = learner_for("icq", noisy_bandit(4096, 0)).algorithm
+    weights = icq.cross_check.weights(whole(icq))
+    torch.testing.assert_close(weights.mean(0), torch.ones_like(weights[0]))
+    assert (weights[0] > 1).float().mean() == 0.5
+
+
+def test_a_rare_action_gets_no_larger_exponent_than_the_best_common_one():
+    log_shares = torch.tensor([0.9, 0.099, 0.001]).log()
+    draws = Draws(torch.arange(3), log_shares, log_shares)
+    capped = capped_by_common(torch.tensor([90.0, -20, 30, 90]), draws, np.log(100))
+    assert capped.tolist() == [30, -20, 30, 30]
 
 
 def test_early_steps_count_more_in_the_policy():
@@ -233,27 +266,17 @@ def test_without_coordination_a_team_misses_it():
     assert played("xor", "aa_ab_ba", coordinate=False) < 1
 
 
-@cache
 def on_the_bridge(behaviour, seed):
     data = mo.collect("bridge", behaviour, episodes=300)
     run = mo.train(data=data, env="bridge", steps=600, seed=seed)
     return run.result["evaluation"]["mean_return"]
 
 
-IGNORES_TEAMMATES = pytest.mark.xfail(reason="the critic's target overrates waiting for each other")
-
-
 @pytest.mark.parametrize("seed", range(3))
-@pytest.mark.parametrize("behaviour", ["expert", pytest.param("medium", marks=IGNORES_TEAMMATES)])
+@pytest.mark.parametrize("behaviour", ["expert", "medium"])
 @pytest.mark.long
 def test_a_team_agrees_on_who_crosses_the_bridge_first(behaviour, seed):
     assert on_the_bridge(behaviour, seed) == pytest.approx(1.4)
-
-
-@pytest.mark.parametrize("seed", range(3))
-@pytest.mark.long
-def test_a_team_does_not_wait_at_the_bridge_for_good(seed):
-    assert on_the_bridge("medium", seed) > -1  # waiting earns -2
 
 
 @pytest.mark.parametrize("agents", [6, 10])

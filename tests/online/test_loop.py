@@ -28,6 +28,7 @@ def verbs(tmp_path_factory):
     mo.train(algo="awr", data=folder / "data", steps=2, hidden=[8], rounds=2, out=folder / "run")
     return {
         "dqn": lambda **more: mo.train_online(algo="dqn", **SCRATCH | more),
+        "mappo": lambda **more: mo.train_online(algo="mappo", **SCRATCH | more),
         "a2c": lambda **more: mo.train_online(algo="a2c", **SCRATCH | more),
         "awr": lambda **more: mo.finetune(folder / "run", Ragged, buffer_rows=60, **SMALL | more),
         "dagger": lambda **more: mo.dagger(env=Drift, expert=to_the_middle, **SMALL | more),
@@ -39,7 +40,7 @@ def contents(folder):
     return {path.name: path.stat().st_size for path in paths}
 
 
-@pytest.mark.parametrize("verb", ["dqn", "a2c", "awr", "dagger"])
+@pytest.mark.parametrize("verb", ["dqn", "a2c", "mappo", "awr", "dagger"])
 def test_a_run_that_dies_before_any_checkpoint_resumes_exactly(verb, verbs, tmp_path, monkeypatch):
     settings = {"checkpoint_every": 3, "engine": "replay" if verb == "dqn" else "eager"}
     unbroken = verbs[verb](**settings, out=tmp_path / "unbroken")

@@ -20,6 +20,8 @@ SMALL |= {"buffer_rows": 2000, "batch_size": 32, "round_episodes": 16}
         ({"algo": "dqn", "mixer": "none"}, False),
         ({"algo": "sac_n", "env_steps_per_update": 8}, True),
         ({"algo": "a2c", "window": 2, "steps": 60}, True),
+        ({"algo": "mappo", "window": 2}, False),
+        ({"algo": "mappo", "window": 2}, True),
     ],
 )
 def test_each_method_solves_a_small_task(options, continuous):

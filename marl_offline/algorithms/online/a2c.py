@@ -15,10 +15,9 @@ from torch import Tensor
 from marl_offline.algorithms.base import Algorithm, Losses, Phase, Update
 from marl_offline.algorithms.config import CriticConfig, Size
 from marl_offline.algorithms.parts.cloning import cloning_loss
-from marl_offline.algorithms.parts.q_learning import window_returns
+from marl_offline.algorithms.parts.ppo import advantages_of
 from marl_offline.data.batching.batch import Batch
 from marl_offline.maths.distributions import Distribution, Factored
-from marl_offline.maths.masked import agent_mean
 from marl_offline.networks.actors import Actor
 from marl_offline.networks.critics import Value
 from marl_offline.settings import Count, Fraction, NonNegative, Positive
@@ -62,14 +61,8 @@ class A2C(Algorithm):
         return [Phase([Update(self.losses, rates)])]
 
     def losses(self, batch: Batch) -> Losses:
-        mask, values, policy = batch.valid, self.value(batch.both)[0], self.actor(batch.now)
-        returns = window_returns(batch, values[:, 1:].detach(), self.config.trace)
-        advantage = returns - values[:, :-1]
-        centred = (advantage - agent_mean(advantage, mask)).detach() * mask
-        weights = centred / (agent_mean(centred.square(), mask).sqrt() + 1e-5)
+        weights, losses = advantages_of(batch, self.value(batch.both)[0], self.config.trace)
+        policy = self.actor(batch.now)
         entropy = batch.mean(entropy_of(policy))
-        return {
-            "value_loss": 0.5 * batch.mean(advantage.square(), mask),
-            "actor_loss": cloning_loss(policy, batch, weights) - self.config.entropy * entropy,
-            "entropy": entropy,
-        }
+        loss = cloning_loss(policy, batch, weights) - self.config.entropy * entropy
+        return losses | {"actor_loss": loss, "entropy": entropy}

@@ -26,14 +26,20 @@ from marl_offline.algorithms.base import Algorithm, Losses, Phase, Update
 from marl_offline.algorithms.config import Decay, Fixed, MixingConfig, Widths
 from marl_offline.algorithms.parts.cloning import cloning_loss
 from marl_offline.algorithms.parts.icq.authors_code import AuthorsCode, Paper
-from marl_offline.algorithms.parts.icq.coordination import Coordination, coordinated
+from marl_offline.algorithms.parts.icq.coordination import Coordination, coordination_of
+from marl_offline.algorithms.parts.icq.cross_check import CrossCheck, capped_by_common
 from marl_offline.algorithms.parts.icq.early_focus import EarlyFocus
-from marl_offline.algorithms.parts.icq.expectation import expected_log_prob, expected_value
+from marl_offline.algorithms.parts.icq.expectation import (
+    expected_log_prob,
+    expected_value,
+    improved_policy,
+)
 from marl_offline.algorithms.parts.icq.outputs import DRAWN, LOGGED, CriticOutputs
 from marl_offline.algorithms.parts.icq.relative_temperature import track_deviation
 from marl_offline.algorithms.parts.icq.time_outs import or_state_value, state_value_loss
 from marl_offline.data.batching.batch import Batch, Steps
 from marl_offline.maths.distributions import Distribution
+from marl_offline.maths.masked import exclude
 from marl_offline.maths.returns import traced_return
 from marl_offline.maths.weights import batch_softmax, capped_exp, effective_share, log_partition
 from marl_offline.networks.actors import Actor
@@ -45,10 +51,12 @@ FINITE = 1e20  # what bounds ρ without `max_weight`
 
 
 class ICQConfig(MixingConfig):
+    steps: Count = 4000
+
     # The paper's options
-    temperature: Positive = 0.3
+    temperature: Positive = 0.75
     """α in the policy's weights. A large value is cloning."""
-    target_temperature: Positive = 2.0
+    target_temperature: Positive = 3.0
     """α in the critic's target. A large value evaluates the behaviour, as SARSA does."""
     normaliser: Literal["behaviour", "batch"] = "behaviour"
     """Estimate Z in each state with a cloned behaviour, or by a softmax over the batch."""
@@ -61,8 +69,10 @@ class ICQConfig(MixingConfig):
     max_weight: Positive | None = 100.0
     """The cap on exp(advantage / α), and on ρ."""
     relative_temperature: Fixed[bool] = True
-    """Count both temperatures in deviations of the logged steps' advantages, and not in scaled
-    reward."""
+    """Count both temperatures in the critic's error, and not in scaled reward."""
+    cross_check: Fixed[bool] = True
+    """With `relative_temperature`, measure that error by two critics on different halves of the
+    logs. Without it, the task's noise counts as error too."""
     expected_target: bool = True
     """With `normaliser=behaviour`, average the target over μ, not over one logged action."""
     expected_policy: bool = True
@@ -99,7 +109,11 @@ class ICQ(Algorithm):
         self.form = AuthorsCode() if config.as_released else Paper()
 
         self.actor = Actor(layout, config.shape(), heads=1 if self.by_batch else 2)  # π, then μ
-        self.critic = Critic(layout, config.critic_shape(), with_value=not self.expects_target)
+        self.cross_check = (
+            CrossCheck(self.sampler) if config.cross_check and config.relative_temperature else None
+        )
+        critics = 2 if self.cross_check else 1
+        self.critic = Critic(layout, config.critic_shape(), critics, not self.expects_target)
         mixer: str = config.mixer_for(layout.agents, "linear")
         widths = (config.mixer_hidden, config.mixer_width)
         self.mixer = make_mixer(mixer, layout, *widths, bias=self.form.mixer_bias)
@@ -110,14 +124,16 @@ class ICQ(Algorithm):
         self.early_focus = EarlyFocus(config.early_focus, self.sampler.lengths)
         self.coordination = None
         if config.coordinate and self.mixed and layout.agents > 1 and not self.by_batch:
-            self.coordination = Coordination(layout, config.shape(config.coordination_hidden))
+            self.coordination = Coordination(
+                layout, config.shape(config.coordination_hidden), critics
+            )
 
     @property
     def mixed(self) -> bool:
         return not isinstance(self.mixer, NoMixer)
 
     def team_value(self, steps: Steps) -> Tensor:
-        return self.mixer(steps)(self.critic(steps).logged[0])
+        return self.mixer(steps)(self.critic(steps).logged).mean(0)
 
     def phases(self) -> list[Phase]:
         critics: list[nn.Module | None] = [self.critic, self.mixer, self.coordination]
@@ -134,30 +150,38 @@ class ICQ(Algorithm):
             outputs = CriticOutputs(values, mixing, behaviour.draws(config.samples), teammates)
             target = self.critic_target(batch)
 
-        q_tot = mixing(values.logged[0])
+        q_tot, weights = (
+            mixing(values.logged),
+            self.cross_check.weights(batch) if self.cross_check else 1.0,
+        )
         losses = self.policy_losses(batch, policy, behaviour, outputs)
-        losses["critic_loss"] = batch.mean((q_tot - target).square())
+        losses["critic_loss"] = batch.mean(weights * (q_tot - target).square())
         losses["q"] = batch.mean(q_tot)
 
         if coordination:
-            losses |= coordination.losses(batch, target - q_tot, behaviour)
+            losses |= coordination.losses(batch, target - q_tot, behaviour, weights)
         if not self.expects_target:
             rho = self.team_rho(batch, replace(outputs, teammates=None), batch.valid)
             losses["value_loss"] = state_value_loss(batch, outputs, rho)
-        if config.relative_temperature:
+        if self.cross_check:
+            losses |= self.cross_check.track(self.deviation, outputs, batch.valid)
+        elif config.relative_temperature:
             losses["deviation"] = track_deviation(self.deviation, target, outputs, batch.valid)
         return losses
 
     # The implicit constraint
 
-    def exponents(self, outputs: CriticOutputs, temperature: float) -> Tensor:
+    def exponents(self, outputs: CriticOutputs, temperature: Tensor | float) -> Tensor:
         """`w_i (Q_i - E Q_i) / α` of the LOGGED action and the DRAWN ones. Z cancels the offset."""
         alpha, cap = temperature * self.deviation, math.log(self.config.max_weight or math.inf)
-        advantages = outputs.advantages(outputs.values)
+        advantages = outputs.advantages(outputs.values).amin(0)
         exponents = self.form.inside(advantages / alpha, outputs.mixing.credit)
-        if outputs.teammates:
-            return coordinated(exponents, outputs, alpha, cap)
-        return exponents.clamp(max=cap)
+        gain, kept = coordination_of(outputs, alpha) if outputs.teammates else (0, None)
+        if self.cross_check:
+            capped = capped_by_common(exponents + gain, outputs.draws, cap)
+        else:
+            capped = (exponents + gain).clamp(max=cap)
+        return capped if kept is None else exclude(capped, kept)
 
     def rho(self, outputs: CriticOutputs, exponents: Tensor) -> Tensor:
         """ρ_i of each agent's logged action."""
@@ -171,7 +195,7 @@ class ICQ(Algorithm):
         """ρ of the logged joint action at the target's temperature, among the `counted` steps."""
         temperature = self.config.target_temperature
         if self.by_batch:
-            scores = outputs.mixing(outputs.values.logged[0]) / (temperature * self.deviation)
+            scores = outputs.mixing(outputs.values.logged).mean(0) / (temperature * self.deviation)
             return batch_softmax(scores, batch.anyone(counted) if self.mixed else counted)
         rho = self.rho(outputs, self.exponents(outputs, temperature))
         return rho.prod(-1, keepdim=True) if self.mixed else rho
@@ -179,13 +203,16 @@ class ICQ(Algorithm):
     # Policy evaluation
 
     def critic_target(self, batch: Batch) -> Tensor:
-        """`r + γ ρ Q'_tot(t + 1)` or its λ-return, from the target networks."""
+        """`r + γ ρ Q'_tot(t + 1)` or its λ-return, from the target networks, for each critic."""
         config, ahead = self.config, batch.next
         values, mixing = self.target_critic(ahead), self.target_mixer(ahead)
         draws = self.actor.distributions(ahead)[-1].draws(config.samples)
-        outputs, taken = CriticOutputs(values, mixing, draws), mixing(values.logged[0])
+        outputs, taken = CriticOutputs(values, mixing, draws), mixing(values.logged)
         if self.expects_target:
-            weighted = expected_value(self.exponents(outputs, config.target_temperature), outputs)
+            shares = improved_policy(self.exponents(outputs, config.target_temperature), draws)
+            weighted = expected_value(shares, outputs)
+            if self.coordination and self.cross_check:
+                weighted = weighted + self.coordination.of_improved(ahead, shares, draws)
         else:
             weighted = self.team_rho(batch, outputs, ahead.acted * ahead.continues) * taken
             acted = batch.anyone(ahead.acted) if self.mixed else ahead.acted
@@ -194,7 +221,10 @@ class ICQ(Algorithm):
             return batch.target(weighted)
         weighted, taken = batch.ahead(weighted), batch.stand_in(taken, ahead.acted)
         baseline, traces = self.form.baseline(taken, weighted), config.trace * batch.goes_on
-        return traced_return(batch.reward, batch.discount, weighted, baseline, traces)
+        pairs = zip(weighted, baseline, strict=True)
+        return torch.stack(
+            [traced_return(batch.reward, batch.discount, *pair, traces) for pair in pairs]
+        )
 
     # Policy improvement
 
@@ -203,7 +233,8 @@ class ICQ(Algorithm):
     ) -> Losses:
         """π regresses on μ's actions, weighted by ρ_i, and μ on the logged ones."""
         with torch.no_grad():
-            exponents = self.exponents(outputs, self.config.temperature)
+            caution = self.cross_check.caution(self.deviation) if self.cross_check else 1.0
+            exponents = self.exponents(outputs, self.config.temperature * caution)
             rho, earliness = self.rho(outputs, exponents), self.early_focus(batch)
             weights = self.form.outside(earliness, outputs.mixing.credit)
         if self.expects_policy:

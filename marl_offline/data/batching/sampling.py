@@ -71,6 +71,7 @@ class Sampler:
     """Every logged step is equally likely at every place in a window."""
 
     grows = False  # whether episodes arrive during training
+    stride = 1  # rows from a step to the next
 
     def __init__(self, data: Dataset, scaling: Scaling, windows: Windows) -> None:
         self.data, self.scaling, self.windows = data, scaling, windows
@@ -147,7 +148,7 @@ class Sampler:
         return source[rows, self.agents % source.shape[1]]
 
     def _slots(self, rows: Tensor) -> Steps:
-        scaling, earlier = self.scaling, (rows - 1) % self.rows
+        scaling, earlier = self.scaling, (rows - self.stride) % self.rows
         present = self._take("present", rows).float()
         acted = present * self._take("is_step", rows).float()
         continues = self._take("is_step", earlier).float().expand_as(present)

@@ -31,7 +31,7 @@ AS_VERSION_1 = {"robust": False, "acting": "greedy", "layer_norm": False, "pooli
 # These had other defaults in format 1. A run that began then keeps its own, unless they are given.
 NEWER_DEFAULTS = {*AS_VERSION_1, "target_rate", "max_gradient_norm", "trace", "reward_scale"}
 NEWER_DEFAULTS |= {"steps", "hidden", "length_layer", "optimiser", "weight_decay"}
-NEWER_DEFAULTS |= {"temperature", "cloning", "penalty"}
+NEWER_DEFAULTS |= {"temperature", "target_temperature", "cross_check", "cloning", "penalty"}
 OWN_AS_VERSION_1 = {"sac_n": {"cloning": 0.0}, "edac": {"cloning": 0.0}}
 
 
@@ -65,6 +65,7 @@ class RunFolder:
         header, tensors = read_tensors(path, "checkpoint", CHECKPOINT_VERSION)
         tensors = under_current_names(tensors)
         older = AS_VERSION_1 | OWN_AS_VERSION_1.get(header["settings"]["algo"], {})
+        older |= {"cross_check": False} if "relative_temperature" in header["settings"] else {}
         return {"began_in": 1} | header | {"settings": older | header["settings"]}, tensors
 
     def stored_policy(self) -> Policy | None:

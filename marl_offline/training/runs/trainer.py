@@ -39,6 +39,7 @@ class Trainer:
         self.loop = Loop(learner, settings["engine"])
         self.history: list[dict[str, float]] = []
         self.evaluation: dict[str, Any] | None = None
+        self.findings: dict[str, Any] = {}
         self.resumed_from = self.saved_at = 0
         self.seconds = 0.0  # spent on updates
         self.board: Board | None = None
@@ -72,7 +73,7 @@ class Trainer:
             "engine": self.settings["engine"],
             "data_return": self.data.mean_return,
             "evaluation": self.evaluation,
-        }
+        } | self.findings
 
     def resume(self, header: dict[str, Any], tensors: Tensors) -> None:
         shapes = {name: value.shape for name, value in tensors.items()}
@@ -117,6 +118,7 @@ class Trainer:
                 latest = list(self.history[-1].items())[1:3] if self.history else []
                 show(learner.step, " ".join(f"{name} {value:.3g}" for name, value in latest))
         self._save()
+        self.findings = learner.algorithm.findings()
         if self.folder:
             self.folder.write_result(self.result())
 

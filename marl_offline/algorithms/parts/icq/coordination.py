@@ -4,6 +4,8 @@ With a_-i the choices of the teammates' policies, and only where the data holds 
 
     ICQ's exponent of a_i gains  shrink(interaction_q(a_i, a_-i) / α)
     ρ_i(a_i) = 0  if  μ(a_-i | a_i) < LEAST_RATIO μ(a_-i)
+
+With `cross_check`, the target gains the interaction of the joint action that it counts on.
 """
 
 import math
@@ -15,9 +17,9 @@ from torch.nn import functional as F
 from marl_offline.algorithms.base import Losses
 from marl_offline.algorithms.parts.icq.outputs import DRAWN, CriticOutputs, Teammates
 from marl_offline.data.batching.batch import Batch, Steps
-from marl_offline.maths.distributions import Distribution
-from marl_offline.maths.masked import exclude
+from marl_offline.maths.distributions import Categorical, Distribution, Draws, choice_last
 from marl_offline.maths.weights import log_partition
+from marl_offline.networks.critics import ActionValues
 from marl_offline.networks.joint_critic import JointCritic
 from marl_offline.networks.specs import NetworkSpec, TeamSpec
 
@@ -35,10 +37,10 @@ class Coordination(nn.Module):
     The log-ratio is `log μ(a_-i | a_i) / Π μ_j(a_j)`: how much the data favours these together.
     """
 
-    def __init__(self, layout: TeamSpec, shape: NetworkSpec) -> None:
+    def __init__(self, layout: TeamSpec, shape: NetworkSpec, critics: int) -> None:
         super().__init__()
         shape = replace(shape, layer_norm=False, length_layer=False)
-        interaction_q = JointCritic(layout, shape, reads_state=False, with_value=True)
+        interaction_q = JointCritic(layout, shape, critics, reads_state=False, with_value=True)
         log_ratio = JointCritic(layout, shape, reads_state=False)
         self.add_module("surplus", interaction_q)  # their names in checkpoints
         self.add_module("company", log_ratio)
@@ -49,34 +51,49 @@ class Coordination(nn.Module):
         log_chance = each.sum(-1, keepdim=True) - each
         return Teammates(interaction_q(facing), log_ratio(facing), log_chance)
 
-    def losses(self, batch: Batch, td_errors: Tensor, behaviour: Distribution) -> Losses:
+    def of_improved(self, steps: Steps, shares: Tensor, draws: Draws) -> Tensor:
+        """Each critic's interaction Q, of one joint action that is drawn with these `shares`."""
+        odds = choice_last(shares)
+        chosen = Categorical(odds.log(), odds > 0).sample(1)[0]
+        index = chosen.view(*chosen.shape, *[1] * (draws.actions.ndim - chosen.ndim))
+        actions = draws.actions.gather(0, index.expand(1, *draws.actions.shape[1:]))[0]
+        interaction_q, _ = self.children()
+        each = _taken(interaction_q(replace(steps, actions=actions)), draws) * steps.present
+        return each.sum(-1, keepdim=True) / steps.present.sum(-1, keepdim=True).clamp(min=1)
+
+    def losses(
+        self, batch: Batch, td_errors: Tensor, behaviour: Distribution, weights: Tensor | float
+    ) -> Losses:
         """The log-ratio is a logistic classifier of logged teammates against independent draws."""
         now, (interaction_q, log_ratio) = batch.now, self.children()
-        values, ratios = interaction_q(now), log_ratio(now)
-        interaction, together = values.logged[0], ratios.logged[0]
-        if values.state_value is not None:  # a duelling head, so unlogged actions get V(a_-i) too
-            draws = behaviour.draws()
-            listed = values(draws.actions)[0] * draws.log_shares.detach().exp()
-            interaction = interaction - listed.sum(0) + values.state_value[0]
+        interaction, together = (
+            _taken(interaction_q(now), behaviour.draws()),
+            log_ratio(now).logged[0],
+        )
         drawn = behaviour.sample(1)[0][0].detach()
         apart = log_ratio(replace(now, actions=drawn))(now.actions)[0]
         return {
-            "surplus_loss": batch.mean((interaction - td_errors.detach()).square()),
+            "surplus_loss": batch.mean(weights * (interaction - td_errors.detach()).square()),
             "company_loss": batch.mean(F.softplus(-together) + F.softplus(apart)),
         }
 
 
-def coordinated(exponents: Tensor, outputs: CriticOutputs, alpha: Tensor, cap: float) -> Tensor:
-    """A table of ICQ's exponents, up to `cap`, given the teammates' choices."""
+def _taken(values: ActionValues, draws: Draws) -> Tensor:
+    """Discrete actions have a duelling head, so that unlogged ones get V(a_-i) too."""
+    if values.state_value is None:
+        return values.logged
+    usual = (values(draws.actions) * draws.log_shares.detach().exp()).sum(1)
+    return values.logged - usual + values.state_value
+
+
+def coordination_of(outputs: CriticOutputs, alpha: Tensor) -> tuple[Tensor, Tensor]:
+    """The `adjustments` for the teammates' choices. All critics must find an interaction."""
     teammates = outputs.teammates
     assert teammates is not None
-    gain, kept = adjustments(
-        outputs.advantages(teammates.interaction_q) / alpha,
-        outputs.table(teammates.log_ratio),
-        outputs.draws.log_shares,
-        teammates.log_chance,
-    )
-    return exclude((exponents + gain).clamp(max=cap), kept)
+    found = outputs.advantages(teammates.interaction_q)
+    agreed = found.amin(0).clamp(min=0) + found.amax(0).clamp(max=0)
+    log_ratio = outputs.tables(teammates.log_ratio)[0]
+    return adjustments(agreed / alpha, log_ratio, outputs.draws.log_shares, teammates.log_chance)
 
 
 def adjustments(

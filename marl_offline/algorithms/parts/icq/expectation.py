@@ -25,9 +25,9 @@ def improved_policy(exponents: Tensor, draws: Draws) -> Tensor:
     return exclude(draws.log_shares + exponents[DRAWN], supported).softmax(0)
 
 
-def expected_value(exponents: Tensor, outputs: CriticOutputs) -> Tensor:
-    shares = improved_policy(exponents, outputs.draws)
-    return outputs.mixing((shares * outputs.values(outputs.draws.actions)[0]).sum(0))
+def expected_value(shares: Tensor, outputs: CriticOutputs) -> Tensor:
+    """Each critic's value of the team, if agents take the draws with these `shares`."""
+    return outputs.mixing((shares * outputs.values(outputs.draws.actions)).sum(1))
 
 
 def expected_log_prob(exponents: Tensor, draws: Draws, policy: Distribution) -> Tensor:

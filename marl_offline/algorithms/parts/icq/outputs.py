@@ -1,4 +1,4 @@
-"""What ICQ's equations read: the critic's outputs at the logged actions and at drawn ones."""
+"""What ICQ's equations read: the critics' outputs at the logged actions and at drawn ones."""
 
 from dataclasses import dataclass
 
@@ -28,11 +28,13 @@ class CriticOutputs:
     draws: Draws  # of μ, or of π under the batch softmax
     teammates: Teammates | None = None
 
-    def table(self, values: ActionValues) -> Tensor:
-        """`values` in rows: the LOGGED action, and then the DRAWN ones."""
-        return torch.cat([values(self.values.steps.actions), values(self.draws.actions)[0]])
+    def tables(self, values: ActionValues) -> Tensor:
+        """A table for each critic, in rows: the LOGGED action, and then the DRAWN ones."""
+        return torch.cat(
+            [values(self.values.steps.actions)[:, None], values(self.draws.actions)], 1
+        )
 
     def advantages(self, values: ActionValues) -> Tensor:
-        """The table, less its mean over the draws."""
-        table = self.table(values)
-        return table - self.draws.mean(table[DRAWN])
+        """The tables, less their means over the draws."""
+        tables = self.tables(values)
+        return tables - self.draws.mean(tables[:, DRAWN])[:, None]

@@ -115,7 +115,7 @@ datasets:
     reference: {random: -2.07, expert: 1.4}
     settings: {eval_episodes: 300}
 grid:
-  algo: [bc, icq, omiga, cfcql, maddpg_cql, omar, qmix_bcq, qmix_cql,
+  algo: [bc, icq, mb_icq, omiga, cfcql, maddpg_cql, omar, qmix_bcq, qmix_cql,
          awac, bcq, bear, brac, cql, edac, emaq, inac, iql, rebrac, sac_n, td3_bc,
          abm, awr, bail, coil, marwil]
 exclude:

@@ -84,7 +84,7 @@ class Config:
     def inherited(self, header: Mapping[str, Any]) -> dict[str, Any]:
         """What the run of a checkpoint keeps, although the default has changed since it began."""
         unset = vars(self.learning).keys() - self.learning.model_fields_set
-        newer = NEWER_DEFAULTS if header["began_in"] == 1 else {"pooling"}
+        newer = NEWER_DEFAULTS if header["began_in"] == 1 else {"pooling", "cross_check"}
         return {key: header["settings"][key] for key in newer & unset & header["settings"].keys()}
 
     def defaults(self) -> dict[str, Any]:

@@ -116,6 +116,7 @@ def test_single_agent_losses_equal_a_calculation_by_hand(as_released):
         "mixer": "none",
         "max_weight": None,
         "as_released": as_released,
+        "relative_temperature": False,
         "early_focus": 0,
     }
     options |= {

@@ -39,7 +39,7 @@ PLAIN_CRITICS = {  # settings under which a method's critic has no bonus or pena
 def logged_value(algorithm, row):
     steps = at_row(algorithm, row)
     if algorithm.name == "icq":
-        return algorithm.mixer(steps)(algorithm.critic(steps).logged).item()
+        return algorithm.team_value(steps).item()
     return algorithm.q.online(steps).logged[:, 0, 0].mean().item()
 
 

@@ -37,14 +37,16 @@ SHARES = (40, 30, 4, 26)  # of the four phases
 MODEL_BATCH = 1.5  # steps of agents for each member, for each step of a team in ICQ's batch
 CHECK_EVERY = 50  # updates of the model
 TRACE = 0.8  # λ of the imagined returns
+ANCHORING, CONTINUOUS_ANCHORING = 0.05, 0.25
 EXPLORATION = 0.01  # η
 WORST_VALUE, WORST_RATE = 2.0, 0.01  # deviations below the mean, and how fast it follows batches
 
 
 class MBICQConfig(ICQConfig):
     steps: Count = 10_000
-    anchoring: NonNegative = 0.05
-    """β for a model without lasting errors: the weight of the divergence from ICQ's policy."""
+    anchoring: NonNegative | None = None
+    """β for a model without lasting errors: the weight of the divergence from ICQ's policy. By
+    default 0.05, or 0.25 for continuous actions."""
     improvement_learning_rate: Positive = 1e-3
     """The policy's rate inside the model."""
     models: Annotated[Count, Field(ge=2, le=32)] = 3
@@ -143,7 +145,10 @@ class MBICQ(ICQ):
     def set_anchor(self) -> None:
         self.anchor.load_state_dict(self.actor.state_dict())
         error = lasting_error(self.model, self.value, self.sampler)
-        self.anchoring.copy_(self.config.anchoring + error)
+        usual = CONTINUOUS_ANCHORING if self.layout.kind == "continuous" else ANCHORING
+        self.anchoring.copy_(
+            error + (usual if self.config.anchoring is None else self.config.anchoring)
+        )
 
     def advantages(self, batch: Batch) -> tuple[Tensor, Losses]:
         values, distrust = self.value(batch.both)[0], self.imagination.of(batch, "distrust")

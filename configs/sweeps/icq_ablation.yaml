@@ -11,7 +11,8 @@ variants:
   no weight decay: {weight_decay: 0}
   no length layer: {length_layer: false}
   no early focus: {early_focus: 0}
-  fixed temperature: {relative_temperature: false}
+  one critic: {cross_check: false, temperature: 0.3, target_temperature: 2}
+  fixed temperature: {relative_temperature: false, temperature: 0.3, target_temperature: 2}
   logged policy: {expected_policy: false}
   logged target: {expected_target: false}
   no coordination: {coordinate: false}

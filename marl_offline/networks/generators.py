@@ -68,14 +68,19 @@ class Perturbed(Deployable):
 
 
 class Autoregressive(Deployable):
-    """A categorical over equal bins for each dimension, given the dimensions before it."""
+    """A categorical over equal bins for each dimension, given the dimensions before it.
+
+    A `spread` below 1 keeps draws nearer each median.
+    """
 
     selectors: Tensor
     earlier: Tensor
 
-    def __init__(self, layout: TeamSpec, shape: NetworkSpec, bins: int) -> None:
-        super().__init__(shape=shape, bins=bins)
-        self.bins, self.proposal_noise = bins, layout.slots
+    def __init__(
+        self, layout: TeamSpec, shape: NetworkSpec, bins: int, spread: float = 1.0
+    ) -> None:
+        super().__init__(shape=shape, bins=bins, spread=spread)
+        self.bins, self.spread, self.proposal_noise = bins, spread, layout.slots
         self.network = Network(layout, shape, bins, extra=2 * layout.slots)
         selectors = torch.eye(layout.slots)[:, None, None, None]
         self.register_buffer("selectors", selectors, persistent=False)
@@ -96,7 +101,7 @@ class Autoregressive(Deployable):
     def propose(self, steps: Steps, noise: Tensor) -> Tensor:
         """Inverts each dimension's distribution function, which is linear inside a bin."""
         features, actions = self.network.encode(steps), torch.zeros_like(noise)
-        quantiles = 0.5 + 0.5 * torch.erf(noise / 2**0.5)
+        quantiles = 0.5 + 0.5 * torch.erf(noise * (self.spread / 2**0.5))
         for dimension, selector in enumerate(self.selectors):
             given = actions if dimension else actions[:1]  # at first, all draws are alike
             shares = self.network.head(features, join([given, selector]))[0].softmax(-1)

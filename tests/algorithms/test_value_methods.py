@@ -2,6 +2,8 @@
 
 import math
 
+import math
+
 import numpy as np
 import pytest
 import torch
@@ -121,6 +123,16 @@ def test_emaq_behaviour_model_is_autoregressive():
     for head, logits in enumerate(emaq.behaviour.logits(at_row(emaq), actions)):
         (slope,) = torch.autograd.grad(logits.sum(), actions, retain_graph=True)
         assert (slope.flatten() != 0).tolist() == [dimension < head for dimension in range(3)]
+
+
+def test_emaq_draws_narrow_with_the_horizon():
+    data = continuous_bandit(np.zeros((2, 1)), sum)
+    for discount, spread in ((0.9, 1), (0.99375, 0.25)):
+        emaq = learner_for("emaq", data, discount=discount).algorithm
+        for weight in emaq.behaviour.parameters():
+            weight.data.zero_()  # every bin is as likely
+        action = emaq.behaviour.propose(at_row(emaq), torch.ones(1, 1, 1, 1, 1))
+        assert action.item() == pytest.approx(math.erf(spread / 2**0.5), abs=1e-5)
 
 
 def test_emaq_samples_keep_the_dependence_between_dimensions():

@@ -6,6 +6,8 @@
 rule and the defaults are unverified. Discrete actions, our adaptation, take the exact expectation.
 """
 
+from typing import Literal
+
 import torch
 from einops import rearrange
 
@@ -20,7 +22,7 @@ from marl_offline.networks.actors import Actor
 from marl_offline.networks.generators import Autoregressive
 from marl_offline.networks.recipes import Deployable
 from marl_offline.networks.selectors import BestProposal, LikeliestBest
-from marl_offline.settings import Count, Fraction
+from marl_offline.settings import Count, Fraction, Share
 
 
 class EMaQConfig(ReturnsConfig):
@@ -32,6 +34,9 @@ class EMaQConfig(ReturnsConfig):
     """The weight of the lowest critic, against the highest."""
     bins: Count = 40
     """Continuous: bins for each dimension of the behaviour model."""
+    spread: Share | Literal["horizon"] = "horizon"
+    """Continuous: the width of the draws, where 1 is the model's own. `horizon` is
+    1/√[stretch](algorithms.md#long-episodes), since their noise adds up over an episode."""
     pretraining: Early = 0.5
     """The share of the run that fits μ."""
 
@@ -47,9 +52,12 @@ class EMaQ(Algorithm):
     def build(self) -> None:
         config, layout = self.config, self.layout
         self.q = QLearning(self, config.critics, acts=True, has_policy=layout.discrete)
-        shape = config.shape()
+        shape, stretch = config.shape(), self.sampler.windows.stretch
+        spread = stretch**-0.5 if config.spread == "horizon" else config.spread
         self.behaviour = (
-            Actor(layout, shape) if layout.discrete else Autoregressive(layout, shape, config.bins)
+            Actor(layout, shape)
+            if layout.discrete
+            else Autoregressive(layout, shape, config.bins, spread)
         )
 
     def deployed(self) -> Deployable:

@@ -31,8 +31,15 @@ AS_VERSION_1 = {"robust": False, "acting": "greedy", "layer_norm": False, "pooli
 # These had other defaults in format 1. A run that began then keeps its own, unless they are given.
 NEWER_DEFAULTS = {*AS_VERSION_1, "target_rate", "max_gradient_norm", "trace", "reward_scale"}
 NEWER_DEFAULTS |= {"steps", "hidden", "length_layer", "optimiser", "weight_decay"}
-NEWER_DEFAULTS |= {"temperature", "target_temperature", "cross_check", "cloning", "penalty"}
-OWN_AS_VERSION_1 = {"sac_n": {"cloning": 0.0}, "edac": {"cloning": 0.0}}
+NEWER_DEFAULTS |= {
+    "temperature",
+    "target_temperature",
+    "cross_check",
+    "cloning",
+    "penalty",
+    "spread",
+}
+OWN_AS_VERSION_1 = {"sac_n": {"cloning": 0.0}, "edac": {"cloning": 0.0}, "emaq": {"spread": 1.0}}
 
 
 class RunFolder:

@@ -29,6 +29,7 @@ OTHER_VALUES = {
     "critic_head": "toys:Head", "backbone_args": {"width": 3},
     "penalty": 0.1, "weight_decay": 1, "optimiser_epsilon": 0.1, "acting": 0.5,
     "layer_norm": True, "target_rate": 0.5, "temperature": 0.07, "cloning": 0.5,
+    "anchoring": 5, "model_hidden": [5], "model_memory": 1, "spread": 0.3,
 }  # fmt: skip
 NEEDS = {  # settings without which an option has nothing to act on
     "rounds": {"steps": 30, "pretraining": 0.6, "learning_rate": 0.3},

@@ -53,7 +53,9 @@ def test_every_method_with_a_critic_goes_on_from_its_networks(algo, kind, logs, 
     torch.testing.assert_close(after, before, rtol=0, atol=2e-3)
     assert any(not torch.equal(after[name], before[name]) for name in before)
     losses = {name for row in tuned.history for name in row if name.endswith("loss")}
-    assert losses == {name for row in first.history for name in row if name.endswith("loss")}
+    offline = {name for row in first.history for name in row if name.endswith("loss")}
+    in_the_model = {"model_loss", "legal_loss", "value_loss", "improvement_loss"}
+    assert losses == offline - in_the_model if algo == "mb_icq" else losses == offline
 
 
 @pytest.mark.parametrize("algo", ["icq", "awr"])

@@ -22,6 +22,7 @@ LONGEST_BLOCK, LEAST_BLOCKS = 16, 256  # steps in a row are alike, so they go to
 OTHER_HALF = 0.05  # its weight, so that both critics know what was logged only once
 LEAST_ERROR = 0.05  # of the advantages' own size
 RESPECT = 4.0
+FENCE = 4.0  # mean sizes of an advantage
 LEAST_LOG_PROB = -20.0
 LEAST_LIKING = 0.1  # a deviation of log μ; below it, the behaviour prefers nothing
 TINY = 1e-8
@@ -60,6 +61,8 @@ class CrossCheck(nn.Module):
         def mean(values: Tensor) -> Tensor:
             return agent_mean(draws.mean(values), valid)
 
+        fence = FENCE * mean(advantages.abs())  # or one ruinous action would set the unit
+        advantages = advantages.clamp(-fence, fence)
         squares = mean(((first - second) / 2).square() + (LEAST_ERROR * advantages).square())
         skill = mean(advantages * liking) / (mean(liking.square()) + LEAST_LIKING**2).sqrt()
         return {

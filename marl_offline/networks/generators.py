@@ -11,6 +11,7 @@ from marl_offline.networks.recipes import Deployable
 from marl_offline.networks.specs import NetworkSpec, TeamSpec
 
 LATENT_CLIP = 0.5
+BLUR = 0.13  # of an action in [-1, 1]; sharp bins would give a noisy median
 
 
 class VAE(Deployable):
@@ -92,11 +93,12 @@ class Autoregressive(Deployable):
         return self.network.head(self.network.encode(steps), given)[0]
 
     def log_prob(self, steps: Steps) -> Tensor:
-        """The log-probability of the logged actions' bins."""
-        bins = ((steps.actions + 1) * (self.bins / 2)).long().clamp(0, self.bins - 1)
-        table = self.logits(steps, steps.actions).log_softmax(-1)
-        chosen = table.gather(-1, rearrange(bins, "... dimension -> dimension ... 1"))
-        return (rearrange(chosen, "dimension ... 1 -> ... dimension") * steps.legal).sum(-1)
+        """The log-probability of the logged actions' bins, blurred as far as draws are narrowed."""
+        centres = (torch.arange(self.bins, device=steps.actions.device) + 0.5) * 2 / self.bins - 1
+        gaps = rearrange(steps.actions, "... dimension -> dimension ... 1") - centres
+        shares = (-0.5 * (gaps / (BLUR * (1 - self.spread) + 1e-4)).square()).softmax(-1)
+        chosen = (shares * self.logits(steps, steps.actions).log_softmax(-1)).sum(-1)
+        return (rearrange(chosen, "dimension ... -> ... dimension") * steps.legal).sum(-1)
 
     def propose(self, steps: Steps, noise: Tensor) -> Tensor:
         """Inverts each dimension's distribution function, which is linear inside a bin."""

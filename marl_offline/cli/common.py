@@ -101,10 +101,18 @@ def _lines(value: dict[str, Any], indent: str = "") -> Iterator[str]:
         if isinstance(item, dict) and item:
             yield f"{indent}{key}"
             yield from _lines(item, indent + "  ")
+        elif isinstance(item, list) and item and isinstance(item[0], dict):
+            yield f"{indent}{key}"
+            for entry in item:
+                known = (f"{k} {_text(v)}" for k, v in entry.items() if v is not None)
+                yield f"{indent}  {'; '.join(known)}"
         elif item is not None and item != [] and item != {}:
-            parts = item if isinstance(item, list) else [item]
-            text = ", ".join(f"{x:.6g}" if isinstance(x, float) else str(x) for x in parts)
-            yield f"{indent}{key:{width}}  {text}"
+            yield f"{indent}{key:{width}}  {_text(item)}"
+
+
+def _text(item: Any) -> str:
+    parts = item if isinstance(item, list) else [item]
+    return ", ".join(f"{x:.6g}" if isinstance(x, float) else str(x) for x in parts)
 
 
 def as_text(result: dict[str, Any]) -> str:

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import marl_offline as mo
+from marl_offline.cli.common import as_text
 from marl_offline.data.building.rows import build_dataset
 from marl_offline.data.dataset import Ending
 from marl_offline.data.spaces import Box, Discrete
@@ -75,6 +76,7 @@ def test_a_run_reports_its_model_and_can_be_fine_tuned(tmp_path):
     model = json.loads((run.path / "result.json").read_text())["model"]
     assert model == run.result["model"]
     assert {"reward", "cost"} <= {column["name"] for column in model["columns"]}
+    assert "\n    name reward; agents ST-north, " in as_text(run.result)
 
     tuned = mo.finetune(run, "inventory", steps=2, opening_steps=10, eval_episodes=2)
     assert tuned.result["start_return"] == run.result["evaluation"]["mean_return"]

@@ -6,7 +6,7 @@ import torch
 from einops import rearrange
 from torch import Tensor
 
-from marl_offline.algorithms.base import Algorithm, Losses
+from marl_offline.algorithms.base import Losses
 from marl_offline.data.batching.batch import Batch, Steps
 from marl_offline.maths.distributions import Distribution, choices
 from marl_offline.maths.masked import exclude
@@ -54,8 +54,3 @@ def penalty_losses(batch: Batch, gap: Tensor, penalty: Tensor) -> Losses:
         "penalty_loss": batch.mean(penalty.sum(0)),
         "gap": batch.mean(gap),
     }
-
-
-def horizon_factor(algorithm: Algorithm) -> float:
-    """A continuous actor climbs the critic's errors, which add up along the horizon."""
-    return 1.0 if algorithm.layout.discrete else algorithm.sampler.windows.stretch**0.5

@@ -18,12 +18,7 @@ from torch import Tensor
 from marl_offline.algorithms.base import Losses, Phase, Update
 from marl_offline.algorithms.config import ReturnsConfig
 from marl_offline.algorithms.parts.cloning import output_size
-from marl_offline.algorithms.parts.conservative import (
-    horizon_factor,
-    legal_table,
-    penalty_losses,
-    proposals,
-)
+from marl_offline.algorithms.parts.conservative import legal_table, penalty_losses, proposals
 from marl_offline.algorithms.parts.td3 import intended
 from marl_offline.algorithms.parts.team_q import Form, TeamQ
 from marl_offline.data.batching.batch import Batch, Steps
@@ -59,7 +54,10 @@ class ConservativeDDPG(TeamQ):
 
     @property
     def penalty(self) -> float:
-        return horizon_factor(self) if self.config.penalty == "horizon" else self.config.penalty
+        """A continuous actor climbs the critic's errors, which add up along the horizon."""
+        if self.config.penalty != "horizon":
+            return self.config.penalty
+        return 1.0 if self.layout.discrete else self.sampler.windows.stretch**0.5
 
     def phases(self) -> list[Phase]:
         if self.layout.discrete:

@@ -17,7 +17,7 @@ from torch import Tensor
 
 from marl_offline.algorithms.base import Algorithm, Losses, Phase, Update
 from marl_offline.algorithms.config import Early, ReturnsConfig
-from marl_offline.algorithms.parts.conservative import horizon_factor, penalty_losses, proposals
+from marl_offline.algorithms.parts.conservative import penalty_losses, proposals
 from marl_offline.algorithms.parts.multiplier import Multiplier
 from marl_offline.algorithms.parts.q_learning import QLearning
 from marl_offline.algorithms.parts.soft_actor import Temperature
@@ -30,13 +30,10 @@ from marl_offline.networks.recipes import Deployable
 from marl_offline.networks.selectors import Greedy, greedy
 from marl_offline.settings import Count, NonNegative, Positive
 
-PENALTY = 0.7
-
 
 class CQLConfig(ReturnsConfig):
-    penalty: NonNegative | Literal["horizon"] = "horizon"
-    """w, the weight of the conservative penalty. A large value is cloning. `horizon` is 0.7, times
-    the root of the [stretch](algorithms.md#long-episodes) for continuous actions."""
+    penalty: NonNegative = 0.7
+    """w, the weight of the conservative penalty. A large value is cloning."""
     variant: Literal["H", "rho", "rho_code", "var"] = "H"
     """R. `rho` is the paper's form, and `rho_code` the one in the authors' code."""
     deviations: NonNegative = 0.2
@@ -65,8 +62,6 @@ class CQL(Algorithm):
         config, layout = self.config, self.layout
         self.q = QLearning(self, ensemble=1 if layout.discrete else 2, acts=layout.discrete)
         self.multiplier = Multiplier(layout, limits=(-10.0, math.log(1e6)))
-        given = config.penalty
-        self.penalty = PENALTY * horizon_factor(self) if given == "horizon" else given
         if not layout.discrete:
             self.actor = Actor(layout, config.shape(), squashed=True)
             self.temperature = Temperature(layout, config.temperature)
@@ -138,7 +133,7 @@ class CQL(Algorithm):
 
     def _penalty(self, batch: Batch, soft_max: Tensor, values: ActionValues) -> Losses:
         gap = soft_max - values.logged
-        penalty = self.penalty * gap
+        penalty = self.config.penalty * gap
         if self.config.budget is not None:
             penalty = self.multiplier.penalty(penalty - self.config.budget)
         return penalty_losses(batch, gap, penalty)

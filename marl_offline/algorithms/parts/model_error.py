@@ -33,9 +33,8 @@ def lasting_error(model: WorldModel, value: Value, logs: Sampler) -> Tensor:
         seen, present = logs.scaling.observe(observations)[:, None], first["present"]
         own = torch.cat([seen, first["observations"][..., width:]], -1)
         state = (seen * present[..., None]).flatten(-2)
-        values = value(
-            replace(steps, **first | {"observations": own, "state": state}, history=None)
-        )
+        first |= {"observations": own, "state": state, "history": None}
+        values = value(replace(steps, **first))
         return (values[0] * present).sum((1, 2)) / present.sum((1, 2)).clamp(min=1)
 
     def target(after: Tensor) -> Tensor:

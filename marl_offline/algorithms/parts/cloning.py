@@ -1,8 +1,11 @@
 """Fitting a policy to logged actions."""
 
+from typing import Literal
+
 from torch import Tensor
 
 from marl_offline.data.batching.batch import Batch
+from marl_offline.data.batching.sampling import Sampler
 from marl_offline.maths.distributions import Categorical, Distribution, Gaussian
 
 
@@ -10,6 +13,13 @@ def cloning_loss(policy: Distribution, batch: Batch, weights: Tensor | None = No
     """`-mean(sg(w) log π(a|s))`, for a policy at `batch.now`."""
     log_probs = policy.log_prob(batch.now.actions)
     return -batch.mean(log_probs if weights is None else weights.detach() * log_probs)
+
+
+def cloning_weight(given: float | Literal["horizon"], sampler: Sampler) -> float:
+    """`horizon` is 1 - 1/stretch, or less if no episode is as long as the horizon."""
+    if given != "horizon":
+        return given
+    return 1 - 1 / min(sampler.windows.stretch, max(1, int(sampler.lengths.max()) / 10))
 
 
 def distance(policy: Distribution, actions: Tensor) -> Tensor:

@@ -17,6 +17,7 @@ from torch import Tensor
 
 from marl_offline.algorithms.base import Algorithm, Losses, Phase, Update
 from marl_offline.algorithms.config import Early, ReturnsConfig
+from marl_offline.algorithms.parts.cloning import cloning_loss, cloning_weight
 from marl_offline.algorithms.parts.conservative import penalty_losses, proposals
 from marl_offline.algorithms.parts.multiplier import Multiplier
 from marl_offline.algorithms.parts.q_learning import QLearning
@@ -46,6 +47,8 @@ class CQLConfig(ReturnsConfig):
     """Bootstrap from the best of `samples` continuous actions, not from one."""
     temperature: Positive = 0.05
     """The start of the continuous actor's learned entropy weight."""
+    cloning: NonNegative | Literal["horizon"] = "horizon"
+    """The weight of cloning in the continuous actor's loss, as in `sac_n`. 0 is the paper's."""
     warm_up: Early = 0.04
     """The share of the run in which the continuous actor only clones."""
 
@@ -65,6 +68,7 @@ class CQL(Algorithm):
         if not layout.discrete:
             self.actor = Actor(layout, config.shape(), squashed=True)
             self.temperature = Temperature(layout, config.temperature)
+            self.cloning = cloning_weight(config.cloning, self.sampler)
 
     def deployed(self) -> Deployable:
         return Greedy(self.layout, self.q.local) if self.layout.discrete else self.actor
@@ -146,4 +150,6 @@ class CQL(Algorithm):
         else:
             value = self.q.online(batch.now).expected(draws, self.temperature())
         loss = -batch.mean(value)
+        if self.cloning:
+            loss = loss + self.cloning * cloning_loss(policy, batch)
         return {"actor_loss": loss} | self.temperature.losses(batch, draws)

@@ -14,7 +14,7 @@ import torch
 
 from marl_offline.algorithms.base import Algorithm, Losses, Phase, Update
 from marl_offline.algorithms.config import ReturnsConfig
-from marl_offline.algorithms.parts.cloning import cloning_loss
+from marl_offline.algorithms.parts.cloning import cloning_loss, cloning_weight
 from marl_offline.algorithms.parts.q_learning import QLearning
 from marl_offline.algorithms.parts.soft_actor import Temperature
 from marl_offline.data.batching.batch import Batch
@@ -46,12 +46,10 @@ class SACN(Algorithm):
     def build(self) -> None:
         self.actor = Actor(self.layout, self.config.shape(), squashed=True)
         self.q = QLearning(self, self.config.critics)
-        alpha, beta = self.config.temperature, self.config.cloning
-        stretch = self.sampler.windows.stretch
+        alpha, stretch = self.config.temperature, self.sampler.windows.stretch
         alpha = TEMPERATURE / stretch if alpha == "horizon" else alpha
         self.temperature = Temperature(self.layout, alpha)
-        reach = min(stretch, max(1, int(self.sampler.lengths.max()) / 10))  # whatever γ is given
-        self.cloning = 1 - 1 / reach if beta == "horizon" else beta
+        self.cloning = cloning_weight(self.config.cloning, self.sampler)
 
     def phases(self) -> list[Phase]:
         rate = self.config.learning_rate

@@ -39,7 +39,12 @@ NEWER_DEFAULTS |= {
     "penalty",
     "spread",
 }
-OWN_AS_VERSION_1 = {"sac_n": {"cloning": 0.0}, "edac": {"cloning": 0.0}, "emaq": {"spread": 1.0}}
+OWN_AS_VERSION_1 = {
+    "sac_n": {"cloning": 0.0},
+    "edac": {"cloning": 0.0},
+    "cql": {"cloning": 0.0},
+    "emaq": {"spread": 1.0},
+}
 
 
 class RunFolder:

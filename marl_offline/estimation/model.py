@@ -17,9 +17,9 @@ from torch.nn import functional as F
 from marl_offline.algorithms.base import Algorithm, Losses, Phase, Update
 from marl_offline.algorithms.config import AlgorithmConfig
 from marl_offline.data.batching.batch import Batch
-from marl_offline.data.batching.scaling import LINEAR
 from marl_offline.data.building.rows import fit_width
 from marl_offline.estimation.joint import CLOCK, JointLog
+from marl_offline.networks.dynamics.transitions import FAR
 from marl_offline.networks.layers import MLP, join
 from marl_offline.networks.specs import NetworkSpec
 from marl_offline.policy import Policy
@@ -30,7 +30,6 @@ MAX_ROWS = 10_000  # for the least squares, and for the check
 # A column that is drawn anew at each step leaves a half.
 MAX_REWARD_ERROR, MAX_MEAN_ERROR, MAX_COLUMN_ERROR = 0.2, 0.1, 0.4
 STARTS = 1000  # for each member
-FAR = LINEAR + 3  # a squashed value of about 25 deviations
 RIDGE = 1e-6
 SMOOTH = 0.1  # larger reward errors count linearly, so that jumps do not drown out the rest
 _learned: dict[object, DynamicsModel | str] = {}  # small, and the same for all cells of a sweep

@@ -47,7 +47,7 @@ class Imagination(Sampler):
         self.rows, self.has_successors = self.stride * (windows.burn_in + STEPS + 1), False
         self.longest = usual_length(logs.data.lengths)
         firsts = torch.tensor(logs.data.first_rows, device=self.device)
-        self.firsts = firsts[torch.isin(firsts, model.logs.usable_rows())]
+        self.firsts = firsts[torch.isin(firsts, model.logs.usable_rows)]
         self.firsts = self.firsts if len(self.firsts) else model.fitted
         self.lanes = torch.arange(self.stride, device=self.device)
 

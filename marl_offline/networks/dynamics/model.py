@@ -82,7 +82,7 @@ class WorldModel(nn.Module):
         for name, tensor in tensors.items():
             self.register_buffer(name, tensor.to(logs.device))
 
-        steps = logs.usable_rows()
+        steps = logs.usable_rows
         rows = steps[
             spaced_rows(len(steps), 4 * SAMPLE_VALUES // (agents * (logs.width + FIGURES)))
         ]
@@ -238,7 +238,7 @@ def _disagreement(forecasts: list[Forecast]) -> Tensor:
 
 def _split(logs: Transitions) -> tuple[Tensor, Tensor]:
     """The rows to fit and those to hold out. An episode's steps stay in order."""
-    data, rows = logs.data, logs.usable_rows()
+    data, rows = logs.data, logs.usable_rows
     episodes = torch.searchsorted(torch.tensor(data.final_rows), rows.cpu())
     rows = rows[torch.randperm(data.episodes)[episodes].argsort(stable=True)]
     most = min(MOST_HELD_OUT, SAMPLE_VALUES // data.observations[0].size)

@@ -1,6 +1,7 @@
 """The logs as the world model reads them: situations, actions, and the columns that followed."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -40,6 +41,7 @@ class Transitions:
     def take(self, name: str, rows: Tensor) -> Tensor:
         return _take(self.tensors[name], rows)
 
+    @cached_property
     def usable_rows(self) -> Tensor:
         """The steps that neither start nor end at a glitched observation."""
         data, observations = self.data, self.tensors["observations"]

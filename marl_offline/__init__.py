@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from marl_offline.experiments.report.writing import report as report
     from marl_offline.experiments.sweep import sweep as sweep
     from marl_offline.exporting.export import export as export
+    from marl_offline.improvement.improve import improve as improve
     from marl_offline.listing import catalogue as catalogue
     from marl_offline.online.dagger import dagger as dagger
     from marl_offline.online.finetuning import finetune as finetune
@@ -56,6 +57,7 @@ _HOMES = {
     "finetune": "online.finetuning",
     "from_arrays": "data.logs.arrays",
     "from_table": "data.logs.table",
+    "improve": "improvement.improve",
     "inspect": "data.inspection.summary",
     "load_dataset": "data.io.loading",
     "load_policy": "policy",

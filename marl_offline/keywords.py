@@ -113,17 +113,32 @@ class ExportKeywords(PolicyKeywords, total=False):
     agent: str | None
     agents: int | None
     present: bool
+    guard: bool
 
 
 class EstimateKeywords(LoadKeywords, total=False):
-    steps: int | None
+    steps: int
     ensemble: int
     hidden: Sequence[int]
-    batch_size: int
+    batch_size: int | None
     learning_rate: float
     model: Section | Literal[False]
+    probabilities: str | None
+    limits: Mapping[str, float]
     seed: int
     threads: int | None
+
+
+class ImproveKeywords(LoadKeywords, total=False):
+    minutes: float
+    limits: Mapping[str, float]
+    probabilities: str | None
+    holdout: float
+    by: Literal["episode", "time", "site"]
+    base: Section
+    seed: int
+    workers: int | None
+    scheduler: str | None
 
 
 class SweepKeywords(TypedDict, total=False):

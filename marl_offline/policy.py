@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, Literal, Protocol, overload, runtime_checkable
 
 import numpy as np
 import torch
@@ -17,6 +17,7 @@ from torch import Tensor, nn
 from marl_offline.data.batching.batch import Steps
 from marl_offline.data.batching.scaling import Scaling
 from marl_offline.data.entities import Entities
+from marl_offline.data.episode_arrays import column_names
 from marl_offline.data.spaces import Array, Box, Record
 from marl_offline.data.team import Team
 from marl_offline.data.values import flat_width, pack_masks, pack_observations, unpack_action
@@ -26,6 +27,7 @@ from marl_offline.networks.acting import LoopWatch, Mode, require_deployable
 from marl_offline.networks.backbones import Backbone
 from marl_offline.networks.backbones.vision import under_current_names
 from marl_offline.networks.filling import Filling
+from marl_offline.networks.guard import Guard, reason
 from marl_offline.networks.recipes import Deployable, rebuild
 from marl_offline.networks.specs import TeamSpec
 from marl_offline.settings import Seed, Settings
@@ -35,7 +37,10 @@ from marl_offline.threads import cpu_threads
 FILE_NAME = "policy.safetensors"
 VERSION = 2
 AS_VERSION_1: dict[str, Any] = {"robust": False, "acting": "greedy", "sentinels": None}
+LARGEST_INPUT = 1e15
 THREADED_VALUES = 1 << 15  # below this, waking a second thread costs more than it saves
+ByAgent = Mapping[Any, Any]
+Acted = tuple[dict[Any, Any], Any, dict[Any, str]]  # actions, memory and alarms
 
 
 class PolicyOptions(Settings):
@@ -58,12 +63,13 @@ class Policy(nn.Module):
         origin: dict[str, Any],
         acting: Mode = "greedy",
         sentinels: tuple[float, ...] | None = None,
+        guard: Guard | None = None,
     ) -> None:
         """With `sentinels`, even none, the policy fills in missing values from its memory."""
         super().__init__()
         require_deployable(actor, acting)
         self.layout, self.team, self.origin, self.acting = layout, layout.team, origin, acting
-        self.scaling, self.actor = copy.deepcopy((scaling, actor))
+        self.scaling, self.actor, self.guard = copy.deepcopy((scaling, actor, guard))
         self.filling = None if sentinels is None else Filling(scaling, sentinels)
         self.loops = LoopWatch(self.team.observation_width) if acting == "break_loops" else None
         self.cpu().requires_grad_(False).eval()
@@ -104,7 +110,8 @@ class Policy(nn.Module):
         """A copy that acts in another way, and whose `act` draws from `seed`."""
         chosen = _Copy.parse({"acting": acting, "seed": seed})
         acting = self.acting if chosen.acting is None else chosen.acting
-        policy = Policy(self.layout, self.scaling, self.actor, self.origin, acting, self.sentinels)
+        parts = (self.layout, self.scaling, self.actor, self.origin)
+        policy = Policy(*parts, acting, self.sentinels, self.guard)
         policy.load_state_dict(self.state_dict(), strict=False)
         policy.rng = np.random.default_rng(chosen.seed)
         return policy
@@ -132,8 +139,10 @@ class Policy(nn.Module):
         layout = replace(self.layout, team=Team(agents=agents, named=named), entities=entities)
         tensors = self.state_dict()
         for name, value in tensors.items():
-            if name.startswith(("scaling.observation.", "filling.", "loops.")):
+            if name.startswith(("scaling.observation.", "filling.", "loops.", *Guard.BY_COLUMN)):
                 value = value[..., columns]
+            if name == "guard.whitening":
+                value = value[:, columns]
             if name.startswith(("scaling.", "filling.")) and ".state." not in name:
                 value = value[[0] * len(names)]
             tensors[name] = value
@@ -165,6 +174,8 @@ class Policy(nn.Module):
             last_known = torch.where(present[..., None], known, last_known)
         else:
             seen = self.scaling.observe(observations)
+        if not self.scaling.standardise:  # or the networks could overflow
+            seen = seen.clamp(-LARGEST_INPUT, LARGEST_INPUT)
         temperature: Tensor | float = self.temperature
         if self.loops:
             looped, later_marks = self.loops(seen, marks)
@@ -182,6 +193,32 @@ class Policy(nn.Module):
             rearrange(state, "e b agent m -> b agent (e m)") for state in by_network.values()
         )
         return actions, torch.cat([*next_states, last_action, last_known, marks], -1)
+
+    def finite(self, observations: Tensor) -> Tensor:
+        """NaN and infinity become the column's mean, unless the policy fills them in itself."""
+        if self.filling or not observations.is_floating_point():
+            return observations
+        return torch.where(observations.isfinite(), observations, self.scaling.observation.shift)
+
+    def require_guard(self) -> Guard:
+        if self.guard is None:
+            raise InputError("This policy was stored without a guard. Train it again to get one.")
+        return self.guard
+
+    def alarms(self, observations: Tensor) -> Tensor:
+        """`[batch, agent]`: where an observation is not finite, or unlike the logged ones."""
+        broken = ~observations.to(self.scaling.observation.shift.dtype).isfinite().all(-1)
+        return broken | self.require_guard()(self.scaling.observe(self.finite(observations)))
+
+    def _reasons(self, flat: Array) -> dict[str, str]:
+        """What is wrong with the observation of each agent that raises an alarm."""
+        raw, origin = torch.from_numpy(flat), self.origin.get("data") or {}
+        alarmed = self.alarms(raw[None])[0].nonzero()[:, 0].tolist()
+        outside = self.require_guard().outside(self.scaling.observe(raw)) if alarmed else raw
+        return {
+            self.team.names[i]: reason(raw[i], outside[i], column_names(origin, self.team, i))
+            for i in alarmed
+        }
 
     def _steps(
         self, seen: Tensor, legal: Tensor, present: Tensor, memory: dict[Any, Tensor]
@@ -214,20 +251,40 @@ class Policy(nn.Module):
             actions, next_memory = self.forward(*inputs)
         return actions.numpy(), next_memory.numpy()
 
+    @overload
+    def act(
+        self, observations: ByAgent, memory: Any = None, legal: ByAgent | None = None
+    ) -> tuple[dict[str, Any], Any]: ...
+    @overload
     def act(
         self,
-        observations: Mapping[str, Any],
+        observations: ByAgent,
         memory: Any = None,
-        legal: Mapping[str, Any] | None = None,
-    ) -> tuple[dict[str, Any], Any]:
+        legal: ByAgent | None = None,
+        *,
+        guard: Literal[True],
+    ) -> tuple[dict[str, Any], Any, dict[str, str]]: ...
+    def act(
+        self,
+        observations: ByAgent,
+        memory: Any = None,
+        legal: ByAgent | None = None,
+        *,
+        guard: bool = False,
+    ) -> tuple[Any, ...]:
         """Choose an action for each agent that has an observation.
 
         Pass `memory=None` at an episode's start, and afterwards what the last call returned.
+        With `guard`, a third result gives the reason for each agent whose observation is not
+        finite, or is unlike the logged ones. It is empty if all is well.
         """
         if not (isinstance(observations, Mapping) and isinstance(legal, Mapping | None)):
             raise InputError("observations and legal should be dicts by agent name.")
-        if self.any_size and observations and not self._knows(observations, memory):
-            return self._act_for_strangers(observations, memory, legal or {})
+        strangers = self.any_size and observations and not self._knows(observations, memory)
+        acting = self._act_for_strangers if strangers else self._act
+        return acting(observations, memory, legal or {}, guard)[: 3 if guard else 2]
+
+    def _act(self, observations: ByAgent, memory: Any, legal: ByAgent, guard: bool) -> Acted:
         if memory is not None and not self._is_memory(memory):
             raise InputError(
                 "memory should be None or what act last returned. Pass masks as legal=."
@@ -236,9 +293,12 @@ class Policy(nn.Module):
         if len(ids) < len(observations):
             raise InputError("Some of these agents are of different sites. Act for one at a time.")
         seen = {name: observations[key] for name, key in ids.items()}
-        allowed = {self._name_of(key): mask for key, mask in (legal or {}).items()}
-        flat, present = pack_observations(self.team, seen, gaps=bool(self.filling))
-        masks = pack_masks(self.team, seen, allowed)
+        allowed = {self._name_of(key): mask for key, mask in legal.items()}
+        flat, present = pack_observations(self.team, seen, gaps=guard or bool(self.filling))
+        masks, alarms = pack_masks(self.team, seen, allowed), {}
+        if guard:
+            alarms = {ids[name]: text for name, text in self._reasons(flat).items() if name in ids}
+            flat = self.finite(torch.from_numpy(flat)).numpy()
         actions, memory = self.act_on_arrays(
             flat[None], masks[None], present[None], memory, self.rng
         )
@@ -247,7 +307,7 @@ class Policy(nn.Module):
             for agent, action in zip(self.team.agents, actions[0], strict=True)
             if agent.name in ids
         }
-        return chosen, memory
+        return chosen, memory, alarms
 
     def _knows(self, observations: Mapping[Any, Any], memory: Any) -> bool:
         same_width = self._width_of(observations) == self.team.observation_width
@@ -260,8 +320,8 @@ class Policy(nn.Module):
         return flat_width(next(iter(observations.values())))
 
     def _act_for_strangers(
-        self, observations: Mapping[Any, Any], memory: Any, legal: Mapping[Any, Any]
-    ) -> tuple[dict[Any, Any], dict[str, Array]]:
+        self, observations: ByAgent, memory: Any, legal: ByAgent, guard: bool
+    ) -> Acted:
         """Memory is then kept by name, so that agents can come and go."""
         size = (len(observations), self._width_of(observations))
         if size not in self._resized:
@@ -273,13 +333,15 @@ class Policy(nn.Module):
         blank, kept = np.zeros(team.memory_width, np.float32), {} if memory is None else memory
         if not (isinstance(kept, dict) and all(np.shape(v) == blank.shape for v in kept.values())):
             raise InputError("memory should be None or what act last returned, for this team size.")
-        actions, after = team.act(
+        actions, after, alarms = team._act(
             {name: observations[key] for name, key in keys.items()},
             np.array([[kept.get(str(key), blank) for key in keys.values()]], np.float32),
             {name: legal[key] for name, key in keys.items() if key in legal},
+            guard,
         )
         chosen = {keys[name]: action for name, action in actions.items()}
-        return chosen, kept | dict(zip(map(str, observations), after[0], strict=True))
+        memory = kept | dict(zip(map(str, observations), after[0], strict=True))
+        return chosen, memory, {keys[name]: text for name, text in alarms.items()}
 
     def _name_of(self, key: Any) -> str:
         """PettingZoo allows ids that are not text, and a log's may be unique to each site."""
@@ -379,6 +441,7 @@ def _built(layout: TeamSpec, header: dict[str, Any], tensors: Mapping[str, Tenso
     sentinels = None if header["sentinels"] is None else tuple(header["sentinels"])
     with torch.random.fork_rng([]):
         actor = rebuild(layout, header["actor"])
-    policy = Policy(layout, scaling, actor, header["origin"], header["acting"], sentinels)
+    guard = Guard(*tensors["guard.whitening"].shape) if "guard.whitening" in tensors else None
+    policy = Policy(layout, scaling, actor, header["origin"], header["acting"], sentinels, guard)
     policy.load_state_dict(tensors)
     return policy

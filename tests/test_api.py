@@ -25,6 +25,7 @@ from marl_offline.experiments.plan.spec import SweepSpec
 from marl_offline.experiments.report.writing import ReportConfig
 from marl_offline.exporting.export import ExportConfig
 from marl_offline.foreign_names import FOREIGN_NAMES
+from marl_offline.improvement.config import ImproveConfig
 from marl_offline.online.config import FinetuneConfig
 from marl_offline.rollout.collection import CollectConfig
 from marl_offline.rollout.evaluation import EvaluateConfig
@@ -38,6 +39,7 @@ SETTINGS = {
     "estimate": EstimateConfig,
     "evaluate": EvaluateConfig,
     "export": ExportConfig,
+    "improve": ImproveConfig,
     "inspect": InspectOptions,
     "load_dataset": LoadOptions,
     "recover_rewards": LoadOptions,

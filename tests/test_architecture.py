@@ -16,6 +16,7 @@ LAYERS = [
     ["training", "exporting", "listing"],
     ["online", "estimation"],
     ["experiments"],
+    ["improvement"],
     ["cli"],
 ]
 HEIGHTS = {part: height for height, layer in enumerate(LAYERS) for part in layer}

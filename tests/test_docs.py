@@ -46,7 +46,8 @@ AT_MOST = {
     "finetune": PLAYING,
     "dagger": PLAYING,
     "train_online": PLAYING | {"snapshot_episodes": 1},
-    "estimate": {"steps": 2, "model.steps": 2},
+    "estimate": {"steps": 2, "model.steps": 2, "model.play": 100},
+    "improve": {"minutes": 0.01, "workers": 1},
     "sweep": {"seeds": 1, "workers": 1, "base.steps": 2},
 }
 SCRIPT_ARGUMENTS = {

@@ -1,16 +1,46 @@
-# Each of ICQ's departures from its paper, switched off one at a time.
-title: ICQ ablation on spread
-base: {algo: icq, env: spread, eval_episodes: 2000}
-reference: {random: -26.33, expert: -8.34}
+# Each of ICQ's departures from its paper, switched off one at a time, on the suite's quick subset.
+# First run: python benchmarks/suite_data.py runs/suite_data
+title: ICQ ablation
+base: {algo: icq}
 datasets:
-  mixed: {behaviour: {random: 0.45, medium: 0.45, expert: 0.1}, episodes: 4000}
-  expert: {behaviour: expert, episodes: 4000}
+  cramped_room:
+    path: runs/suite_data/cramped_room
+    env: kitchen
+    env_args: {layout: cramped_room}
+    reference: {random: 0.9, expert: 206}
+    settings: {eval_episodes: 100}
+  cn2 medium:
+    path: runs/suite_data/cn2-medium
+    env: navigation
+    reference: {random: 0, expert: 1}
+    settings: {eval_episodes: 1000}
+  hopper medium:
+    path: runs/suite_data/hopper-medium
+    env: gymnasium:Hopper-v4
+    reference: {random: -20.272305, expert: 3234.3}
+    settings: {eval_episodes: 10}
+  halfcheetah 2x3 medium:
+    path: runs/suite_data/halfcheetah-medium-2x3
+    env: pettingzoo:gymnasium_robotics.mamujoco_v1
+    env_args: {scenario: HalfCheetah, agent_conf: 2x3}
+    reference: {random: -280.178953, expert: 12135.0}
+    settings: {eval_episodes: 10}
+  inventory:
+    env: inventory
+    behaviour: logger
+    episodes: 200
+    reference: {random: 1029, expert: 1341}
+    settings: {eval_episodes: 300}
+  spread mixed:
+    env: spread
+    behaviour: {random: 0.45, medium: 0.45, expert: 0.1}
+    episodes: 4000
+    reference: {random: -26.33, expert: -8.34}
+    settings: {eval_episodes: 2000}
 variants:
   default: {}
   Adam: {optimiser: adam}
   no weight decay: {weight_decay: 0}
-  no length layer: {length_layer: false}
-  no early focus: {early_focus: 0}
   one critic: {cross_check: false, temperature: 0.3, target_temperature: 2}
   fixed temperature: {relative_temperature: false, temperature: 0.3, target_temperature: 2}
   logged policy: {expected_policy: false}
@@ -21,9 +51,9 @@ variants:
   no centring: {centre_rewards: false}
   batch softmax: {normaliser: batch, target_temperature: 1000}
   λ-returns: {trace: 0.75}
-exclude:  # each on the data that it is meant for; remove this to run all on both
-  - {data: mixed, variant: [no weight decay, no length layer, fixed temperature]}
-  - data: expert
-    variant: [Adam, logged policy, logged target, no coordination, no layer norm, no centring,
-              batch softmax, λ-returns, no cap]
+  with length layer: {length_layer: true}
+  with early focus: {early_focus: 3.5}
+exclude:  # where the variant changes nothing
+  - {variant: logged policy, data: [hopper medium, halfcheetah 2x3 medium]}
+  - {variant: [no coordination, no centring], data: hopper medium}
 seeds: 3

@@ -31,6 +31,7 @@ Widths = Annotated[tuple[Size, ...], Field(min_length=1, max_length=32)]
 Early = Annotated[float, Field(ge=0, lt=1)]  # a share of the run that leaves some for the rest
 OptimiserName = Literal["adam", "muon", "rmsprop"]
 TargetRate = Share | Literal["horizon"]
+Memory = Annotated[int, Field(ge=0, le=32)]  # earlier steps
 Decay = Annotated[float, Field(ge=0, le=10)]
 Discount = Annotated[float, Field(ge=0, le=1)] | Literal["auto"]
 
@@ -81,7 +82,7 @@ class AlgorithmConfig(Settings):
     pooling: Fixed[bool | Literal["auto"]] = "auto"
     """[Keep each agent's share of the work flat](networks.md#large-teams). `auto` does so above 16
     agents, and with `backbone=entities`."""
-    length_layer: Fixed[bool] = True
+    length_layer: Fixed[bool] = False
     """Let the first of several hidden layers measure lengths of learned 2-D vectors."""
     recurrent: bool = False
     """Put a GRU after the first hidden layer, for tasks where an observation is not enough."""

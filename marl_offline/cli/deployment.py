@@ -7,7 +7,16 @@ from typing import Annotated, Any
 import typer
 
 import marl_offline as mo
-from marl_offline.cli.common import Json, Words, answer, app, as_text, read_run_settings
+from marl_offline.cli.common import (
+    Json,
+    Words,
+    answer,
+    app,
+    as_text,
+    read_run_settings,
+    read_settings,
+    resumable,
+)
 from marl_offline.errors import InputError
 
 RunsAndWords = Annotated[
@@ -16,10 +25,26 @@ RunsAndWords = Annotated[
 
 
 @app.command()
-def estimate(words: RunsAndWords, as_json: Json = False) -> None:
-    """Rank trained policies from held-out logs, without an environment.
+def improve(words: Words = None, as_json: Json = False) -> None:
+    """Train a policy from logs, and say whether it is better than what was logged.
 
-    RUN... data=PATH [subset.holdout=SHARE subset.part=holdout] [time_limit=N] [seed=S]
+    data=PATH [mapping=FILE] [minutes=N] [limits.FIGURE=N] out=DIR
+    """
+    settings = read_settings(words, "data", "out")
+
+    def render(result: dict[str, Any]) -> str:
+        keys = ("verdict", "gain", "gain_low", "gain_high", "data_return", "chosen", "page")
+        lines = as_text({key: result[key] for key in keys})
+        return "\n".join([lines, "", *result["notes"], *result["advice"]])
+
+    answer(resumable(lambda: mo.improve(**settings)), as_json, render)
+
+
+@app.command()
+def estimate(words: RunsAndWords, as_json: Json = False) -> None:
+    """Say from held-out logs whether trained policies beat them, and rank the policies.
+
+    RUN... data=PATH [subset.holdout=SHARE subset.part=holdout] [limits.FIGURE=N] [seed=S]
     """
     from marl_offline.estimation.text import ranking_text
 
@@ -37,7 +62,7 @@ def estimate(words: RunsAndWords, as_json: Json = False) -> None:
 def export(run: Path, words: Words = None, as_json: Json = False) -> None:
     """Write a policy as a program that runs without this package.
 
-    RUN out=policy.onnx|policy.pt2 [agent=NAME] [present=true]
+    RUN out=policy.onnx|policy.pt2 [agent=NAME] [present=true] [guard=true]
     [acting=greedy|sample|break_loops|TEMPERATURE]
     """
     settings = read_run_settings(words, "out")

@@ -35,7 +35,7 @@ def sweep(
         ]
         lines += [
             f"{row['rank']:3}. {row['method']} on {row['dataset']}: estimate {row['estimate']:.4g}"
-            + (", not covered by the data" if row["uncovered"] else "")
+            f", at least {row['lower_bound']:.4g}"
             for row in summary["ranking"]
         ]
         counts = summary | {"cells": len(summary["cells"]), "ranking": None}

@@ -27,6 +27,11 @@ def chunks(count: int, width: int) -> Iterator[slice]:
     return (slice(start, start + size) for start in range(0, count, size))
 
 
+def column_names(origin: dict[str, Any], team: Team, agent: int) -> list[str]:
+    given = dict(enumerate((origin.get("columns") or {}).get(team.names[agent], ())))
+    return [str(given.get(i, f"observation {i}")) for i in range(team.observation_width)]
+
+
 class Ending(IntEnum):
     TERMINAL = 0
     TIMEOUT = 1
@@ -185,6 +190,10 @@ class EpisodeArrays:
             digest.update(json.dumps(name).encode())
             digest.update(np.ascontiguousarray(self.figures[name]).data)
         return digest.hexdigest()
+
+    def column_names(self, agent: int) -> list[str]:
+        """What the log calls each of an agent's observation columns, or else their numbers."""
+        return column_names(self.origin, self.team, agent)
 
     def locate(self, row: int) -> str:
         episode = int(np.searchsorted(self.final_rows, row))

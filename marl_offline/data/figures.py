@@ -12,7 +12,7 @@ import numpy as np
 from pydantic import BeforeValidator
 
 from marl_offline.data.spaces import Array
-from marl_offline.errors import InputError
+from marl_offline.errors import InputError, unknown
 
 Rule = Literal["sum", "last", "mean", "max", "min"]  # how an episode combines its steps' values
 WON, WIN_RATE = "won", "win_rate"
@@ -37,6 +37,18 @@ def figure_name(key: str) -> str:
     """What a key or column is called as a figure. A well-known one has a single spelling."""
     plain = re.sub(r"[\s_-]+", "_", key.strip().lower())
     return WON if plain == "battle_won" else plain if plain in WELL_KNOWN else key
+
+
+def figure_rows_of(figures: Mapping[str, Array], key: str) -> Array:
+    """The figure that a setting names."""
+    if not figures:
+        raise InputError(
+            f"The data has no figure '{key}', nor any other. List its column under 'figures' in "
+            "the mapping."
+        )
+    if figure_name(key) not in figures:
+        raise unknown("figure", key, figures)
+    return figures[figure_name(key)]
 
 
 def usual_rule(key: str) -> Rule:

@@ -21,12 +21,14 @@ from marl_offline.networks.layers import MLP, join
 BINS = 9  # the first and the last are centred on an action's bounds
 RARE = 0.05  # a choice is rare below this probability,
 RARE_AMONG_MANY = 0.25  # and below this part of an even share
+UNTRIED = 0.001
 TEMPERATURES = (1, 1.25, 1.6, 2, 3, 5, 10)
 
 
 @dataclass(frozen=True)
 class Support:
     coverage: float  # the least share of a decision's steps at which the choice is not rare
+    untried: float  # the greatest share at which the logger would next to never make the choice
     weakest: str  # the agent that makes that decision
     log_ratios: Tensor  # [row]: log π/μ of the logged joint action, and -inf where they differ
 
@@ -71,8 +73,11 @@ class Behaviour(Algorithm):
         fits = {t: _log_probs(logits / t, self.logged)[self.decides].sum() for t in TEMPERATURES}
         self.temperature = max(fits, key=lambda t: float(fits[t]))
 
-    def support(self, actions: Array) -> Support:
-        """Coverage is measured over all steps, and over first steps, which every policy meets."""
+    def support(self, actions: Array, logged_log_probs: Array | None) -> Support:
+        """Coverage is measured over all steps, and over first steps, which every policy meets.
+
+        The log-probabilities of the joint actions, if they were logged, replace the fitted ones.
+        """
         log, choices, decides = self.sampler, self._choices(actions), self.decides
         known = choices.clamp(0, self.legal.shape[-1] - 1)
         log_probs = _log_probs(self._judged(actions) / self.temperature, known)
@@ -82,11 +87,15 @@ class Behaviour(Algorithm):
             *(rare[rows].sum(0) / decides[rows].sum(0).clamp(min=1) for rows in (..., log.starts))
         )
         team = log.source.team
-        log_ratios = torch.where(choices == self.logged, -log_probs.double(), -torch.inf)
+        fitted = torch.where(decides, log_probs.double(), 0).sum(1)
+        joint = fitted if logged_log_probs is None else torch.from_numpy(logged_log_probs)
+        same = ((choices == self.logged) | ~decides).all(1)
+        untried = ((log_probs.exp() < UNTRIED) | (choices != known)) & decides
         return Support(
             coverage=1 - float(shares.max()),
+            untried=float((untried.sum(0) / decides.sum(0).clamp(min=1)).max()),
             weakest=team.names[int(shares.argmax()) // team.action_columns],
-            log_ratios=torch.where(decides, log_ratios, 0).sum(1),
+            log_ratios=torch.where(same, -joint, -torch.inf),
         )
 
     def _choices(self, actions: Array) -> Tensor:

@@ -4,35 +4,43 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from marl_offline.algorithms.config import Widths
+from marl_offline.algorithms.config import Memory, Widths
 from marl_offline.data.io.loading import LoadOptions
 from marl_offline.settings import Count, Positive, Seed, Settings
 
 
 class ModelOptions(Settings):
-    steps: Count = 5000
-    """Updates of the model."""
-    hidden: Widths = (64, 64, 64)
+    steps: Count = 2000
+    """Updates of the world model."""
+    hidden: Widths = (128, 128, 128)
     """Widths of its hidden layers."""
-    learning_rate: Positive = 1e-2
+    learning_rate: Positive = 4e-3
     """Its rate at the start of a cosine schedule."""
+    memory: Memory | None = None
+    """Earlier steps that it reads. By default 2 for a recurrent policy, and else 0."""
+    play: Count = 150_000
+    """About how many steps of agents each policy plays in it."""
 
 
 class FitOptions(Settings):
-    steps: Count | None = None
-    """Updates of the critics. By default 20 for each step of the horizon, or 2,000."""
+    steps: Count = 1000
+    """Updates of the networks that imitate the logged behaviour."""
     ensemble: Annotated[Count, Field(ge=2, le=32)] = 4
-    """Critics for each policy, and models. Their mean is an estimate, their spread its interval."""
-    hidden: Widths = (64, 64)
-    """Widths of the critics' hidden layers."""
-    batch_size: Annotated[Count, Field(le=2048)] = 256
-    """Transitions in each network's batch."""
+    """Members of the world model. Their disagreement is a part of the interval."""
+    hidden: Widths = (64, 64, 64)
+    """Widths of the behaviour's hidden layers."""
+    batch_size: Annotated[Count, Field(le=2048)] | None = None
+    """Steps in a batch. By default as in training."""
     learning_rate: Positive = 4e-3
-    """The critics' rate at the start of a cosine schedule."""
+    """The behaviour's rate at the start of a cosine schedule."""
     model: ModelOptions | Literal[False] = ModelOptions()
-    """The learned model of the task, or `false` for none."""
+    """The world model, or `false` for none."""
+    probabilities: str | None = None
+    """The figure that holds the probability of each agent's logged action."""
+    limits: dict[str, float] = Field(default_factory=dict)
+    """For some figures, the most that an episode may have on average."""
     seed: Seed = 0
-    """Fixes the first weights, the batches and the resampling."""
+    """Fixes the first weights, the batches and the imagined episodes."""
 
 
 class EstimateConfig(FitOptions, LoadOptions):

@@ -1,32 +1,26 @@
 """A team's log as that of one central agent, who sees everything and takes the joint action."""
 
 from collections.abc import Callable
-from dataclasses import replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from marl_offline.algorithms import Algorithm, AlgorithmConfig
 from marl_offline.data.batching.sampling import Sampler, Windows
-from marl_offline.data.batching.scaling import Scaling, unsquash
+from marl_offline.data.batching.scaling import Scaling
 from marl_offline.data.building.rows import build_dataset
 from marl_offline.data.dataset import Dataset, Ending
 from marl_offline.data.spaces import Array, Box
 from marl_offline.data.team import Team
-from marl_offline.training.engines import default_engine
-from marl_offline.training.learner import Learner
-from marl_offline.training.loop import Loop
 
 MAX_FEATURES = 512
 ROWS_AT_ONCE = 1024  # in a pass over the data
-CLOCK = 2  # columns after the features, which tell the steps that are left
 
 
 class JointLog(Sampler):
-    """Samples transitions. The step number is observed, so a time-out ends the return."""
+    """Samples `count` steps at a time. The step number is observed too."""
 
-    def __init__(self, source: Dataset) -> None:
+    def __init__(self, source: Dataset, count: int = 1) -> None:
         self.source, self.horizon = source, int(source.lengths.max())
         self.team_scaling = Scaling.of_inputs(source, source.team.weight_sets("independent"))
         self.episode = torch.from_numpy(np.repeat(np.arange(source.episodes), source.lengths + 1))
@@ -46,31 +40,13 @@ class JointLog(Sampler):
             rewards=source.rewards.mean(1, keepdims=True),
             present=source.present.max(1, keepdims=True),
         )
-        windows = Windows(1, 1, 0, discount=1, team_reward=True, last_action=False)
+        windows = Windows(count, 1, 0, discount=1, team_reward=True, last_action=False)
         super().__init__(data, Scaling(data.team, 0, standardise=False), windows)
 
     def vectors(self, actions: Array) -> Tensor:
         """`[row, agent × slot]` joint actions, one-hot or in [-1, 1], from stored ones."""
         vectors = self.team_scaling.as_vector(torch.tensor(actions))
         return (vectors * torch.tensor(self.source.present[..., None])).flatten(1)
-
-    def observations(self, features: Tensor) -> Array:
-        """`[row, agent, width]` raw observations, from features that were not projected."""
-        affine = self.team_scaling.observation
-        return (
-            unsquash(features[:, self.observation_columns]) * affine.scale + affine.shift
-        ).numpy()
-
-    def fit(self, algorithm: type[Algorithm], config: AlgorithmConfig, seed: int) -> Algorithm:
-        """The batches depend on the seed alone, however many networks there are."""
-        self.windows = replace(self.windows, count=config.window_count())
-        torch.default_generator.manual_seed(seed)
-        learner = Learner(algorithm, config, self)
-        torch.default_generator.manual_seed(seed + 1)
-        with torch.enable_grad():
-            engine = default_engine(self.device, config.steps)
-            Loop(learner, engine, or_eager=True).run_until(config.steps)
-        return learner.algorithm.requires_grad_(False)
 
     def _features(self) -> Tensor:
         """The state, all observations and who is present, with repeated columns only once."""
@@ -87,10 +63,7 @@ class JointLog(Sampler):
 
         marks = np.random.default_rng(0).random((source.rows, 1))
         sums = sum((joined(rows).numpy() * marks[rows]).sum(0) for rows in source.chunks())
-        _, distinct, columns = np.unique(sums, return_index=True, return_inverse=True)
-        own = scaling.observation.shift
-        self.observation_columns = torch.from_numpy(columns[: own.numel()]).view_as(own)
-        self.projected = len(distinct) > MAX_FEATURES
+        _, distinct = np.unique(sums, return_index=True)
         narrow = projection(len(distinct), MAX_FEATURES)
         return torch.cat([narrow(joined(rows)[:, distinct]) for rows in source.chunks()])
 

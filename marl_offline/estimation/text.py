@@ -3,29 +3,28 @@
 from collections import defaultdict
 from typing import Any
 
+from marl_offline.estimation.verdicts import limited
 
-def _interval(estimate: dict[str, Any] | None) -> str:
-    return "{value:.4g} [{low:.4g}, {high:.4g}]".format_map(estimate) if estimate else "-"
+
+def _interval(*ends: Any) -> str:
+    return "-" if None in ends else "{:.4g} [{:.4g}, {:.4g}]".format(*ends)
 
 
 def ranking_text(rows: list[dict[str, Any]]) -> str:
     rows = sorted(rows, key=lambda row: row["rank"])
-    columns = {
-        "": [str(row["rank"]) for row in rows],
-        "run": [row["run"] for row in rows],
-        "model": [_interval(row["model"]) for row in rows],
-        "fitted Q": [_interval(row["fitted_q"]) for row in rows],
-        "WPDIS": [_interval(row["wpdis"]) for row in rows],
-        "doubly robust": [_interval(row["dr"]) for row in rows],
-        "effective episodes": [f"{row['effective_episodes']:.0f}" for row in rows],
-        "effective steps": [f"{row['effective_steps']:.0f}" for row in rows],
-        "coverage": [f"{row['coverage']:.0%}" for row in rows],
-    }
-    padded = [
-        [text.ljust(max(map(len, [title, *texts]))) for text in [title, *texts]]
-        for title, texts in columns.items()
-        if set(texts) != {"-"}
+    columns = [
+        ["", *(str(row["rank"]) for row in rows)],
+        ["run", *(row["run"] for row in rows)],
+        ["verdict", *(row["verdict"] for row in rows)],
+        ["gain", *(_interval(row["gain"], row["gain_low"], row["gain_high"]) for row in rows)],
+        ["return", *("-" if row["value"] is None else f"{row['value']:.4g}" for row in rows)],
+        ["coverage", *(f"{row['coverage']:.0%}" for row in rows)],
     ]
+    for name, first in limited(rows[0]).items():
+        costs = (row["figures"][name] for row in rows)
+        title = f"{name} (limit {first['limit']:g})"
+        columns.append([title, *(_interval(c["value"], c["low"], c["high"]) for c in costs)])
+    padded = [[text.ljust(max(map(len, column))) for text in column] for column in columns]
     concerned = defaultdict(list)
     for row in rows:
         for note in row["notes"]:
@@ -37,7 +36,7 @@ def ranking_text(rows: list[dict[str, Any]]) -> str:
             "",
             f"These are undiscounted team returns over at most {rows[0]['horizon']} steps."
             + ("" if logged is None else f" The data's own is {logged:.4g}."),
-            "The first estimate ranks. 95% intervals cover sampling and fitting noise, not bias.",
+            "A gain is over the logged behaviour. The lower end of its interval ranks.",
             *(
                 f"{'All' if len(runs) == len(rows) > 1 else ', '.join(runs)}: {note}"
                 for note, runs in concerned.items()

@@ -1,92 +1,122 @@
-"""Each policy's estimates, their intervals, and whether the data can vouch for them."""
+"""A policy's estimates, and whether they show it to be better than the logged behaviour."""
 
 from collections.abc import Iterator
-from functools import cache
 from typing import Any
 
 import numpy as np
-import torch
-from scipy import stats
-from torch import Tensor
 
-from marl_offline.data.spaces import Array
+from marl_offline.data.figures import figure_name
 from marl_offline.errors import TrainingError
-from marl_offline.estimation.behaviour import Behaviour, Support
-from marl_offline.estimation.choices import Choices
-from marl_offline.estimation.fitted_q import FittedQ
-from marl_offline.estimation.model import DynamicsModel
+from marl_offline.estimation.behaviour import Support
+from marl_offline.estimation.bounds import CONFIDENCE, Gains, gains_of
+from marl_offline.estimation.choices import choices_of
+from marl_offline.estimation.judge import Judge
+from marl_offline.estimation.logs import logged_totals
 from marl_offline.estimation.weighting import Weighting, effective_size
+from marl_offline.policy import Policy
 
 COVERED = 0.9
-METHODS = ("model", "fitted_q", "wpdis", "dr")
+Row = dict[str, Any]
+ENDS = ("value", "low", "high")
+GAINS = ("gain", "gain_low", "gain_high")
 
 
-def verdicts(
-    choices: list[Choices],
-    critics: FittedQ,
-    behaviour: Behaviour,
-    model: DynamicsModel | str | None,
-    seed: int,
-) -> Iterator[dict[str, Any]]:
-    """`model` may be the reason why there is none. Then `value` is that of the critics."""
-    log, td_errors, weights = critics.sampler, cache(critics.td_errors), critics.episode_weights
-    for index, (own, starts) in enumerate(zip(choices, critics.at_starts(), strict=True)):
-        if not starts.isfinite().all():
-            raise TrainingError("The critics' values are not finite. Try a lower learning_rate.")
-        found: dict[str, Any] = dict.fromkeys(METHODS)
-        found["fitted_q"] = _from_members((starts * weights).sum(1) / weights.sum(1))
-        if isinstance(model, DynamicsModel):
-            found["model"] = _from_members(model.returns(own.policy, own.places, log, seed))
-        support = behaviour.support(own.actions)
-        weighting = Weighting(log, support.log_ratios)
-        obstacle = "the actions are continuous" if behaviour.continuous else weighting.obstacle
-        if not obstacle:
-            rewards, values = log.tensors["rewards"][:, 0], starts.mean(0)
-            found["wpdis"] = _from_draws(*weighting.total(rewards, torch.zeros_like(values), seed))
-            found["dr"] = _from_draws(*weighting.total(td_errors()[index], values, seed))
-        method = "model" if found["model"] else "fitted_q"
-        yield {
-            **found[method],
-            "method": method,
-            **found,
-            "effective_episodes": weighting.effective_episodes,
-            "effective_steps": effective_size(support.log_ratios[log.data.is_step]),
-            "coverage": support.coverage,
-            "covered": support.coverage >= COVERED,
-            "notes": [*_notes(found[method], found["dr"], support, obstacle, model)],
-            "horizon": log.horizon,
-        }
+def verdict_on(policy: Policy, judge: Judge) -> Row:
+    """One entry of what `estimate` returns, without its name and rank."""
+    data, seed = judge.data, judge.options.seed
+    support = judge.behaviour.support(choices_of(policy, data, seed), judge.log_probs)
+    weighting = Weighting(judge.behaviour.sampler, support.log_ratios)
+    obstacle = "the actions are continuous" if judge.behaviour.continuous else weighting.obstacle
+    row: Row = dict.fromkeys([*ENDS, *GAINS, "verdict", "method", "model", "wpdis", "check"])
+    row |= {"doubts": None, "distrust": None, "agent_gains": None, "figures": {}}
+    baseline = logged = float(logged_totals(data)[..., 0].mean())
+    gains = {}
+    if not judge.no_model:
+        found, by_model = _by_model(policy, judge, support)
+        gains["model"] = [float(end[0]) for end in (found.gain, found.low, found.high)]
+        row, baseline = row | by_model, float(found.baseline[0])
+    if not obstacle:
+        draws = weighting.totals(judge.behaviour.sampler.tensors["rewards"][:, 0], seed) @ [1, -1]
+        gains["wpdis"] = [
+            float(draws[0]),
+            *np.quantile(draws[1:], [1 - CONFIDENCE, CONFIDENCE]).tolist(),
+        ]
+    for method, ends in gains.items():
+        start = baseline if method == "model" else logged
+        row[method] = {key: start + end for key, end in zip(ENDS, ends, strict=True)}
+    clash = len(gains) > 1 and max(g[1] for g in gains.values()) > min(g[2] for g in gains.values())
+    if gains:
+        row["method"], (gain, low, high) = next(iter(gains.items()))
+        if clash:
+            low, high = min(low, gains["wpdis"][1]), max(high, gains["wpdis"][2])
+        row |= zip(GAINS, (gain, low, high), strict=True)
+        row |= zip(ENDS, (baseline + gain, baseline + low, baseline + high), strict=True)
+    return row | {
+        "verdict": _verdict(row, len(judge.options.limits)),
+        "effective_episodes": weighting.effective_episodes,
+        "effective_steps": effective_size(support.log_ratios[data.is_step]),
+        "coverage": support.coverage,
+        "covered": support.coverage >= COVERED,
+        "notes": [*_notes(row, support, judge.no_model, obstacle, clash)],
+        "horizon": int(data.lengths.max()),
+        "data_return": judge.data_return,
+    }
 
 
-def _from_members(values: Tensor) -> dict[str, Any]:
-    """Each member is a bootstrap draw, so their deviation is that of an estimate."""
-    count, mean = len(values), float(values.mean())
-    reach = float(stats.t.ppf(0.975, count - 1) * float(values.std()) * (1 + 1 / count) ** 0.5)
-    return {"value": mean, "low": mean - reach, "high": mean + reach}
+def _by_model(policy: Policy, judge: Judge, support: Support) -> tuple[Gains, Row]:
+    simulator, clone = judge.simulator(policy)
+    own, data = simulator.play(judge.player(policy), judge.options.seed), judge.data
+    if not np.isfinite([own.totals, clone.totals]).all():
+        raise TrainingError("The model's returns are not finite. Try a lower model.learning_rate.")
+    found = gains_of(own, clone, data, support.untried, simulator.lasting_errors)
+    limits = {figure_name(key): limit for key, limit in judge.options.limits.items()}
+    figures: dict[str, Row] = {}
+    for place, name in enumerate(data.figures, 1):
+        logged, limit = float(found.logged[place]), limits.get(name)
+        ends = [float((found.baseline + end)[place]) for end in (found.gain, found.low, found.high)]
+        kept = None if limit is None or ends[1] <= limit < ends[2] else ends[2] <= limit
+        figures[name] = dict(zip(ENDS, ends, strict=True))
+        figures[name] |= {"logged": logged, "limit": limit, "kept": kept}
+    by_agent = (own.totals - clone.totals)[..., 0].mean((0, 1))
+    by_agent += found.gain[0] - by_agent.mean()
+    return found, {
+        "check": {"predicted": float(clone.team[..., 0].mean()), "logged": float(found.logged[0])},
+        "doubts": found.doubts,
+        "distrust": own.distrust,
+        "agent_gains": dict(zip(data.team.names, by_agent.tolist(), strict=True)),
+        "figures": figures,
+    }
 
 
-def _from_draws(value: float, draws: Array) -> dict[str, Any]:
-    low, high = np.quantile(draws, [0.025, 0.975]).tolist()
-    return {"value": value, "low": low, "high": high}
+def limited(row: Row) -> dict[str, Row]:
+    return {name: own for name, own in row["figures"].items() if own["limit"] is not None}
+
+
+def _verdict(row: Row, limits: int) -> str:
+    """A limit that is surely broken makes a policy worse, if the logs did not break it as far."""
+    if row["gain"] is None:
+        return "unproven"
+    costs = limited(row).values()
+    if row["gain_high"] < 0 or any(own["low"] > max(own["limit"], own["logged"]) for own in costs):
+        return "worse"
+    kept = sum(bool(own["kept"]) for own in costs) >= limits
+    return "better" if row["gain_low"] > 0 and kept else "unproven"
 
 
 def _notes(
-    chosen: dict[str, Any],
-    robust: dict[str, Any],
-    support: Support,
-    obstacle: str | None,
-    model: DynamicsModel | str | None,
+    row: Row, support: Support, no_model: str | None, obstacle: str | None, clash: bool
 ) -> Iterator[str]:
     if support.coverage < COVERED:
         yield (
-            f"The data does not cover this policy: up to {1 - support.coverage:.0%} of the choices "
-            f"of {support.weakest} are rare or absent in the logs, so the estimate is a guess."
+            f"Up to {1 - support.coverage:.0%} of the choices of {support.weakest} are rare or "
+            "absent in the logs."
         )
-    if isinstance(model, str):
-        yield f"There is no estimate from a model, because {model}."
-    if obstacle:
-        yield f"There is no importance sampling, because {obstacle}."
-        if not isinstance(model, DynamicsModel):
-            yield "Fitted Q alone can overrate a policy by far, so treat this rank with care."
-    elif robust["low"] > chosen["high"] or robust["high"] < chosen["low"]:
-        yield "The doubly robust interval misses that of the estimate, which may be biased."
+    if no_model:
+        yield f"There is no world model, because {no_model}."
+        if obstacle:
+            yield f"There is no importance sampling either, because {obstacle}."
+    if clash:
+        yield "Importance sampling contradicts the model, so the interval covers both."
+    for name, own in limited(row).items():
+        if not own["kept"]:
+            yield f"'{name}' {'may exceed' if own['kept'] is None else 'exceeds'} its limit."

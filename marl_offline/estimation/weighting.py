@@ -1,10 +1,9 @@
-"""Weighted per-decision importance sampling (Precup et al., 2000), and its doubly robust form
-(Thomas and Brunskill, 2016).
+"""Weighted per-decision importance sampling (Precup et al., 2000).
 
-    WPDIS = Σ_t Σ_i w_it r_it        DR = V(s_0) + Σ_t Σ_i w_it δ_it
+    WPDIS = Σ_t Σ_i w_it r_it
 
 `w_it` is episode i's product of π/μ up to step t, divided by its sum over the episodes. An
-episode that has ended keeps its weight. `δ` is the critic's TD error.
+episode that has ended keeps its weight.
 """
 
 import math
@@ -47,20 +46,22 @@ class Weighting:
             return f"its weights average {self.mean_weight:.2g}, far from 1"
         return None
 
-    def total(self, values: Tensor, at_starts: Tensor, seed: int) -> tuple[float, Array]:
-        """The mean of `at_starts` plus `Σ w values`, and the same under a Bayesian bootstrap."""
-        log_weights = self._by_episode(self.log_ratios).cumsum(1)
-        weights = (log_weights - log_weights.amax(0)).exp()
-        weighted, count = weights * self._by_episode(values), len(weights)
-        starts = at_starts[self.log.finished].double()
+    def totals(self, values: Tensor, seed: int) -> Array:
+        """`[draw, 2]`: `Σ w values`, and the same for the behaviour itself.
 
-        def under(counts: Tensor) -> float:
-            steps = counts @ weighted / (counts @ weights)
-            return float(counts @ starts / counts.sum() + steps.sum())
+        The first draw is the estimate, and the others are a Bayesian bootstrap.
+        """
+        log_weights = self._by_episode(self.log_ratios).cumsum(1)
+        weights, values = (log_weights - log_weights.amax(0)).exp(), self._by_episode(values)
+        weighted, returns, count = weights * values, values.sum(1), len(weights)
+
+        def under(counts: Tensor) -> list[float]:
+            own = (counts @ weighted / (counts @ weights)).sum()
+            return [float(own), float(counts @ returns / counts.sum())]
 
         rng = np.random.default_rng(seed)
-        draws = [under(torch.from_numpy(rng.exponential(size=count))) for _ in range(RESAMPLES)]
-        return under(weights.new_ones(count)), np.array(draws)
+        draws = (torch.from_numpy(rng.exponential(size=count)) for _ in range(RESAMPLES))
+        return np.array([under(weights.new_ones(count)), *map(under, draws)])
 
     def _by_episode(self, values: Tensor) -> Tensor:
         """`[episode, step]`, with zeros after an episode's end."""

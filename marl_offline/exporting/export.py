@@ -33,6 +33,8 @@ class ExportConfig(PolicyOptions):
     """Export a team of this size, if the policy [acts for any](networks.md#teams-of-any-size)."""
     present: bool = False
     """Add the input `present`, for policies with memory whose agents sit out some steps."""
+    guard: bool = False
+    """Add the output `alarm`, for [observations unlike the logs'](deployment.md#the-guard)."""
 
 
 def export(
@@ -58,9 +60,9 @@ def export(
         raise unknown("agent", str(config.agent), names)
     places = [place for place, name in enumerate(names) if config.agent in (None, name)]
     step: TeamStep | AgentStep = (
-        TeamStep(policy, config.present)
+        TeamStep(policy, config.present, config.guard)
         if config.agent is None
-        else AgentStep(policy, config.present, places[0])
+        else AgentStep(policy, config.present, config.guard, places[0])
     )
     described = manifest(policy, step, places)
     with _quiet(), atomic(path) as scratch, scratch.open("wb") as file:

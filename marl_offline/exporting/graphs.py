@@ -20,7 +20,7 @@ class TeamStep(nn.Module):
 
     first_choice: Tensor
 
-    def __init__(self, policy: Policy, takes_present: bool) -> None:
+    def __init__(self, policy: Policy, takes_present: bool, guard: bool) -> None:
         super().__init__()
         self.policy, self.kind = policy, policy.layout.kind
         team, slots = policy.team, policy.scaling.slots
@@ -39,6 +39,7 @@ class TeamStep(nn.Module):
             self.examples["present"] = torch.ones(axes, dtype=torch.bool)
         self.inputs = list(self.examples)
         self.outputs = ["actions", "next_memory"] if policy.memory_width else ["actions"]
+        self.outputs += ["alarm"] * guard
         first = np.zeros((len(team), team.action_columns), np.int64)
         for row, agent in zip(first, team.agents, strict=True):
             row[: agent.action_columns] = getattr(agent.action, "start", 0)
@@ -46,24 +47,25 @@ class TeamStep(nn.Module):
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         given = dict(zip(self.inputs, inputs, strict=True))
-        observations = given["observations"]
+        observations = self.policy.finite(given["observations"])  # a file cannot refuse
         nothing = observations[..., :0].float()
-        if observations.is_floating_point() and not self.policy.filling:  # a file cannot refuse
-            usual = self.policy.scaling.observation.shift
-            observations = torch.where(observations.isfinite(), observations, usual)
         for name in given.keys() & {"memory", "noise"}:
             given[name] = torch.where(given[name].isfinite(), given[name], 0)
+        present = given.get("present", torch.ones_like(observations[..., 0], dtype=torch.bool))
         actions, memory = self.policy(
             observations,
             given.get("legal", self.policy.scaling.slots.expand(observations.shape[0], -1, -1)),
-            given.get("present", torch.ones_like(observations[..., 0], dtype=torch.bool)),
+            present,
             given.get("memory", nothing),
             given.get("noise", nothing),
         )
         if self.kind != "continuous":
             actions = actions + self.first_choice
         actions = actions[..., 0] if self.kind == "discrete" else actions
-        return (actions, memory)[: len(self.outputs)]
+        results = {"actions": actions, "next_memory": memory}
+        if "alarm" in self.outputs:
+            results["alarm"] = self.policy.alarms(given["observations"]) & present
+        return tuple(results[name] for name in self.outputs)
 
 
 class AgentStep(nn.Module):
@@ -71,9 +73,9 @@ class AgentStep(nn.Module):
 
     choice_of_slot: Tensor
 
-    def __init__(self, policy: Policy, takes_present: bool, place: int) -> None:
+    def __init__(self, policy: Policy, takes_present: bool, guard: bool, place: int) -> None:
         super().__init__()
-        self.step = TeamStep(_alone(policy, place), takes_present)
+        self.step = TeamStep(_alone(policy, place), takes_present, guard)
         self.step.first_choice = self.step.first_choice[[place]]
         self.inputs, self.outputs = self.step.inputs, self.step.outputs
         agent, slots = policy.team.agents[place], policy.scaling.slots[place]
@@ -94,8 +96,8 @@ class AgentStep(nn.Module):
         given["observations"] = F.pad(given["observations"], (0, self.padding))
         if "legal" in given:
             given["legal"] = given["legal"].index_select(1, self.choice_of_slot)
-        actions, *memory = (part[:, 0] for part in self.step(*(v[:, None] for v in given.values())))
-        return (actions if actions.ndim == 1 else actions[:, : self.columns], *memory)
+        actions, *others = (part[:, 0] for part in self.step(*(v[:, None] for v in given.values())))
+        return (actions if actions.ndim == 1 else actions[:, : self.columns], *others)
 
 
 def _alone(policy: Policy, place: int) -> Policy:
@@ -112,6 +114,8 @@ def _alone(policy: Policy, place: int) -> Policy:
     for module in set(alone.scaling.modules()) - {alone.scaling.state}:
         for name, buffer in list(module.named_buffers(recurse=False)):
             setattr(module, name, buffer[[place]])
+    for name, buffer in list(alone.guard.named_buffers()) if alone.guard else ():
+        setattr(alone.guard, name, buffer[[place % len(buffer)]])
     if alone.filling:
         alone.filling.medians = alone.filling.medians[[place]]
     return alone

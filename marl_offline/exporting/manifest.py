@@ -20,6 +20,7 @@ MEANINGS = {
     "present": "False for an agent that has no observation at this step.",
     "actions": "As the environment takes them, flat. Columns beyond an agent's own are 0.",
     "next_memory": "The memory of the next step.",
+    "alarm": "True where an observation is not finite, or is unlike those of the logs.",
 }
 
 

@@ -14,11 +14,13 @@ import torch
 from torch import Tensor
 
 from marl_offline.algorithms import Algorithm
-from marl_offline.data.robust import SAMPLE_VALUES, bulks, spaced_rows
+from marl_offline.data.robust import LEAST_SAMPLE_ROWS, SAMPLE_VALUES, bulks, spaced_rows
 from marl_offline.networks.acting import LoopWatch, Mode, require_deployable
+from marl_offline.networks.guard import Guard
 from marl_offline.policy import Policy
 
 MOST_STEPS, LEAST_STEPS = 4096, 500  # of agents, in the sample that decides
+GUARD_ROWS = 16_384
 STILLNESS = 0.5  # a resting action changes some column by under this share of what the others do
 LEAST_ACTIVITY = 2 / 3  # of the sampling policy's
 LEAST_REPEATS = 0.01  # of the steps
@@ -36,7 +38,8 @@ def deploy(
     if acting == "auto":
         has_choices = actor.can_sample and data.team.action_kind != "continuous"
         acting = LoggedSteps(algorithm).acting() if has_choices else "greedy"
-    policy = Policy(algorithm.layout, algorithm.sampler.scaling, actor, origin, acting, sentinels)
+    scaling, guard = algorithm.sampler.scaling, _guard(algorithm)
+    policy = Policy(algorithm.layout, scaling, actor, origin, acting, sentinels, guard)
     if policy.loops:
         policy.loops.weights.copy_(LoggedSteps(algorithm).watch.weights)
     if policy.filling:
@@ -44,6 +47,20 @@ def deploy(
         medians = bulks(data.observations, data.present, groups).median
         policy.filling.medians.copy_(torch.from_numpy(medians))
     return policy
+
+
+def _guard(algorithm: Algorithm) -> Guard:
+    """A policy for any team has one set of limits, and entities may come in any number."""
+    sampler, layout = algorithm.sampler, algorithm.layout
+    most = min(
+        GUARD_ROWS, max(LEAST_SAMPLE_ROWS, SAMPLE_VALUES // sampler.data.observations[0].size)
+    )
+    rows = torch.from_numpy(spaced_rows(sampler.data.rows, most))
+    seen = sampler.scaling.observe(sampler.tensors["observations"][rows]).cpu()
+    present = sampler.tensors["present"][rows].cpu()
+    if layout.any_size:
+        seen, present = seen.flatten(0, 1)[:, None], present.flatten()[:, None]
+    return Guard.of(seen, present, joint=not (layout.any_size and layout.entities))
 
 
 class LoggedSteps:

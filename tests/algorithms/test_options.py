@@ -30,6 +30,7 @@ OTHER_VALUES = {
     "penalty": 0.1, "weight_decay": 1, "optimiser_epsilon": 0.1, "acting": 0.5,
     "layer_norm": True, "target_rate": 0.5, "temperature": 0.07, "cloning": 0.5,
     "anchoring": 5, "model_hidden": [5], "model_memory": 1, "spread": 0.3,
+    "limits": {"cost": 0}, "early_focus": 3, "target_temperature": 0.1,
 }  # fmt: skip
 NEEDS = {  # settings without which an option has nothing to act on
     "rounds": {"steps": 30, "pretraining": 0.6, "learning_rate": 0.3},
@@ -71,7 +72,8 @@ def data_without_terminals(kind):
     data = awkward(kind)
     glitched = data.observations.copy()
     glitched[data.present.argmax(0)[0], 0, 0] = 1e3
-    return data.changed(terminals=data.terminals & [False, False, True], observations=glitched)
+    terminals, figures = data.terminals & [False, False, True], {"cost": data.rewards**2}
+    return data.changed(terminals=terminals, observations=glitched, figures=figures)
 
 
 def outcome(algo, kind, options):

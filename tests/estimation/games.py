@@ -14,7 +14,8 @@ from marl_offline.data.team import Team
 from marl_offline.networks.recipes import Deployable
 from marl_offline.networks.specs import TeamSpec
 
-QUICK = {"steps": 300, "hidden": [32], "learning_rate": 0.03, "model": False, "threads": 1}
+QUICK = {"steps": 200, "hidden": [32], "learning_rate": 0.03, "threads": 1}
+QUICK |= {"model": {"steps": 400, "hidden": [32, 32], "learning_rate": 0.02, "play": 40_000}}
 
 
 class Lookup(Deployable):

@@ -17,6 +17,8 @@ BRIEF = {
     "hidden": [8],
     "ensemble": 2,
     "model.steps": 2,
+    "model.hidden": [8],
+    "model.play": 500,
     "batch_size": 32,
     "threads": 1,
 }
@@ -50,16 +52,15 @@ def test_an_estimate_ignores_its_companions_and_the_global_seed(kind):
     for key in ("value", "low", "coverage", "effective_steps"):
         assert alone[key] == pytest.approx(together[2][key], rel=1e-4)
     assert len({row["value"] for row in together}) == 3
-    assert "from a model, because agents come and go" in " ".join(alone["notes"])
-    assert "treat this rank with care" in alone["notes"][-1]
+    assert alone["method"] == "model"  # although there are masks, and agents come and go
     json.dumps(together, allow_nan=False)
 
 
 def test_choices_are_the_policys_own_in_any_order_of_agents():
     data = awkward("discrete")
     policy = learner_for("bc", data, recurrent=True, sharing="independent").policy()
-    actions = choices_of(policy, reordered(data, [2, 0, 1]), 0).actions[:, [1, 2, 0], 0]
-    for row in range(data.rows):
+    actions = choices_of(policy, reordered(data, [2, 0, 1]), 0)[:, [1, 2, 0], 0]
+    for row in np.flatnonzero(data.is_step):
         if row in data.first_rows:
             memory = None
         here = {i: agent for i, agent in enumerate(data.team.agents) if data.present[row, i]}
@@ -94,7 +95,7 @@ def test_what_cannot_be_estimated_is_explained(logs):
     for runs, source, message in [
         ([], data, "one or more"),
         ("nowhere", data, "no trained policy"),
-        (policy, data.take(np.arange(9)), "needs 10 episodes"),
+        (policy, data.take(np.arange(1)), "needs 2 episodes"),
         (policy, data.changed(has_rewards=False), "estimate needs rewards"),
         (
             policy,
@@ -121,6 +122,4 @@ def test_a_long_episode_and_glitched_cells_barely_move_an_estimate(seed):
     policy = mo.train(algo="bc", data=pushing, steps=50, acting="greedy").policy
     (row,) = mo.estimate(policy, data, steps=600, model={"steps": 600}, seed=seed)
     assert (row["horizon"], row["method"]) == (5, "model")
-    assert [row[method]["value"] for method in ("model", "fitted_q")] == pytest.approx(
-        [10, 10], abs=1
-    )
+    assert row["value"] == pytest.approx(10, abs=1)

@@ -18,22 +18,18 @@ TABLES = [[[0, 0], [1, 1], [0, 0]], [[1, 1], [0, 0], [0, 1]], [[1, 0], [1, 1], [
 
 
 @pytest.mark.parametrize(("ending", "cut"), [(0, 0), (0.3, 0), (0, 0.15)])
-def test_all_three_estimates_match_backward_induction(ending, cut):
+def test_both_estimates_match_backward_induction(ending, cut):
     game = Game.random(0, ending)
     data = game.log(4000, CORRELATED, cut=cut)
-    rows = mo.estimate(
-        [lookup(game.team, table) for table in TABLES], data, **QUICK | {"steps": 700}
-    )
+    rows = mo.estimate([lookup(game.team, table) for table in TABLES], data, **QUICK)
     exact = [game.value(table) for table in TABLES]
     assert np.diff(np.sort(exact)).min() > 5
     assert [row["rank"] for row in rows] == list(3 - np.argsort(np.argsort(exact)))
     for row, value in zip(rows, exact, strict=True):
         assert row["value"] == pytest.approx(value, rel=0.05)
         assert (row["covered"], row["horizon"], row["data_return"]) == (True, 3, data.mean_return)
-        for name in ("wpdis", "dr"):
-            assert (
-                abs(row[name]["value"] - value) < row[name]["high"] - row[name]["low"] < value / 5
-            )
+        own = row["wpdis"]
+        assert abs(own["value"] - value) < own["high"] - own["low"] < value / 5
 
 
 def test_intervals_hold_the_true_value_and_narrow_with_data():
@@ -56,7 +52,8 @@ def test_a_joint_action_that_was_never_logged_is_not_covered():
     assert both["effective_episodes"] == pytest.approx(logged.sum(), rel=0.02)
     assert both["value"] == pytest.approx(data.returns[logged].mean(), abs=0.1)
     assert (apart["covered"], apart["effective_steps"], apart["wpdis"]) == (False, 0, None)
-    assert "does not cover this policy: up to 100% of the choices of agent_1" in apart["notes"][0]
+    assert "Up to 100% of the choices of agent_1 are rare" in apart["notes"][0]
+    assert (both["verdict"], both["rank"], apart["verdict"] == "better") == ("better", 1, False)
 
 
 def test_weighted_sums_match_a_hand_calculation():
@@ -64,8 +61,9 @@ def test_weighted_sums_match_a_hand_calculation():
     log = JointLog(episodes_of([(own, 0) for own in steps], Discrete(n=2), 1))
     ratios = torch.tensor([2, 3, 1, 1, 1, 4, 0, 1]).double()  # final rows have 1
     weighting = Weighting(log, ratios.log())
-    total, _ = weighting.total(log.tensors["rewards"][:, 0], torch.tensor([3.0, 0, 0]), 0)
-    assert total == pytest.approx(1 + (2 * 1 + 1 * 4 + 4 * 8) / 7 + (6 * 2 + 1 * 0 + 0 * 16) / 7)
+    total, logged = weighting.totals(log.tensors["rewards"][:, 0], 0)[0]
+    assert logged == pytest.approx(31 / 3)
+    assert total == pytest.approx((2 * 1 + 1 * 4 + 4 * 8) / 7 + (6 * 2 + 1 * 0 + 0 * 16) / 7)
     assert weighting.effective_episodes == pytest.approx(7**2 / (6**2 + 1))
 
 
@@ -85,7 +83,7 @@ def test_continuous_actions_have_values_and_coverage():
     rows = mo.estimate(policies, data, **QUICK)
     assert [row["value"] for row in rows[:2]] == pytest.approx([5 - 4 * 0.36, 5], abs=0.08)
     assert [row["covered"] for row in rows] == [True, True, False]
-    assert rows[0]["dr"] is None
+    assert rows[0]["wpdis"] is None
 
 
 class Alternating(Deployable):
@@ -93,7 +91,7 @@ class Alternating(Deployable):
         return steps.observations[..., -2].long()  # 1 after a 0
 
 
-def test_the_last_action_is_the_logged_one():
+def test_a_policy_remembers_its_own_last_action():
     moves = np.random.default_rng(0).integers(2, size=(500, 2))
     data = episodes_of(
         [([(0, a, a) for a in own], 0) for own in moves], Discrete(n=2), 1, Ending.TIMEOUT
@@ -115,29 +113,64 @@ def test_a_recurrent_policy_gets_credit_for_what_it_remembers():
     assert [row["value"] for row in rows] == pytest.approx([1, 0.5], abs=0.08)
 
 
-MODELLED = QUICK | {"ensemble": 2, "model": {"steps": 400, "hidden": [32, 32]}}
-
-
-def test_a_model_ranks_where_it_can_predict():
+def test_a_model_follows_a_path_and_its_endings():
     """A path of three states, on which only `(1, 1)` goes on, and `(0, 1)` ends the episode."""
     moves = np.eye(4)[[[0, 3, 0, 1], [1, 3, 0, 2], [2, 3, 1, 2]]]
     game = Game(np.array([[10.0, 30, 0, 0], [20, 40, 0, 0], [90, 50, 0, 60]]), moves, limit=4)
     tables = [[[1, 1], [1, 1], [0, 0]], [[1, 1], [0, 1], [1, 0]]]
     policies = [lookup(game.team, table) for table in tables]
-    rows = mo.estimate(policies, game.log(1500, CORRELATED), **MODELLED)
+    rows = mo.estimate(policies, game.log(1500, CORRELATED), **QUICK)
     for row, table in zip(rows, tables, strict=True):
         assert (row["method"], row["value"]) == ("model", row["model"]["value"])
         assert row["value"] == pytest.approx(game.value(table), rel=0.04)
 
 
-@pytest.mark.parametrize(("states", "what"), [(3, "next observations"), (1, "rewards")])
-def test_a_model_is_not_used_where_chance_rules(states, what):
-    game = Game(np.zeros((states, 4)), Game.random(0, 0, states=states).moves, limit=3)
-    options = MODELLED | {"steps": 10}
-    (row,) = mo.estimate(lookup(game.team, [[0, 0]] * states), game.log(200, CORRELATED), **options)
-    assert (row["method"], row["model"], row["value"]) == (
-        "fitted_q",
-        None,
-        row["fitted_q"]["value"],
+def costly_game(episodes=1500):
+    """One step. `(1, 1)` pays 10 and costs 4, `(0, 0)` pays 2 and costs 1, and the rest nothing."""
+    game = Game(np.array([[2.0, 0, 0, 10]]), np.tile([0, 1.0], (1, 4, 1)), limit=1)
+    data = game.log(episodes, [0.25] * 4)
+    costs = np.array([1.0, 0, 0, 4])[data.actions[..., 0] @ [2, 1]] * data.is_step
+    figures = {"fuel": np.float32(costs[:, None].repeat(2, 1))}
+    policies = [lookup(game.team, [table]) for table in ([1, 1], [0, 0], [0, 1])]
+    return policies, data.changed(figures=figures)
+
+
+def test_gains_costs_and_verdicts_match_a_hand_calculation():
+    policies, data = costly_game()
+    rows = mo.estimate(policies, data, **QUICK)
+    assert [row["gain"] for row in rows] == pytest.approx([7, -1, -3], abs=0.3)
+    assert [row["verdict"] for row in rows] == ["better", "worse", "worse"]
+    assert [row["figures"]["fuel"]["value"] for row in rows] == pytest.approx([4, 1, 0], abs=0.15)
+    assert list(rows[0]["agent_gains"].values()) == pytest.approx([3.5, 10.5], abs=0.4)
+    for limit, verdict, kept in [(5, "better", True), (3, "worse", False)]:
+        (row,) = mo.estimate(policies[0], data, limits={"fuel": limit}, **QUICK)
+        assert (row["verdict"], row["figures"]["fuel"]["kept"]) == (verdict, kept)
+
+
+def test_logged_probabilities_see_through_a_logger_that_knew_more():
+    """A hidden coin pays 10, and makes the logger likelier to press. Pressing itself costs 1."""
+    rng = np.random.default_rng(0)
+    coin = rng.integers(2, size=4000)
+    pressed = 1 * (rng.random(4000) < np.where(coin, 0.9, 0.1))
+    chances = np.where(coin == pressed, 0.9, 0.1)
+    steps = [([(0, a, 10.0 * c - a)], 0) for a, c in zip(pressed, coin, strict=True)]
+    data = episodes_of(steps, Discrete(n=2), 1)
+    data = data.changed(figures={"p": np.float32(np.c_[chances, 0 * chances].reshape(-1, 1))})
+    (row,) = mo.estimate(lookup(data.team, [[1]]), data, probabilities="p", **QUICK)
+    assert row["model"]["value"] == pytest.approx(8, abs=0.5)  # fooled
+    assert row["wpdis"]["value"] == pytest.approx(4, abs=0.5)
+    assert (row["verdict"] != "better", row["low"] < 4, row["figures"]) == (True, True, {})
+    assert "contradicts the model" in row["notes"][0]
+
+
+def test_without_a_model_only_importance_sampling_gives_a_verdict():
+    policies, data = costly_game()
+    (row,) = mo.estimate(policies[0], data, **QUICK | {"model": False})
+    assert (row["method"], row["verdict"], row["gain"]) == (
+        "wpdis",
+        "better",
+        pytest.approx(7, abs=0.3),
     )
-    assert f"it cannot predict the {what}" in " ".join(row["notes"])
+    (row,) = mo.estimate(policies[0], data[:40], **QUICK | {"model": False})
+    assert (row["value"], row["gain_low"], row["verdict"]) == (None, None, "unproven")
+    assert "no importance sampling either" in row["notes"][-1]

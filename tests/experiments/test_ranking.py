@@ -10,15 +10,17 @@ import marl_offline as mo
 from marl_offline.experiments.folder import SweepFolder
 from marl_offline.experiments.report.results import Results
 
-BRIEF = {"steps": 10, "hidden": [8], "ensemble": 2, "model": False}
+BRIEF = {"steps": 10, "hidden": [8], "ensemble": 2}
+BRIEF |= {"model": {"steps": 2, "hidden": [8], "play": 100}}
 
 
-def test_cells_without_an_environment_are_ranked_on_held_out_episodes(tiny, logs, tmp_path, cli):
+def test_cells_without_an_environment_are_ranked_on_held_out_episodes(tiny, tmp_path, cli):
     data, out = tmp_path / "data", tmp_path / "out"
     mo.collect("spread", "medium", episodes=24, out=data)
+    mo.collect("spread", "medium", episodes=2, out=tmp_path / "few")
     spec = {
         "base": tiny | {"subset": {"holdout": 0.5}},
-        "datasets": {"enough": {"path": str(data)}, "few": {"path": logs}},
+        "datasets": {"enough": {"path": str(data)}, "few": {"path": str(tmp_path / "few")}},
         "grid": {"subset.best": [0.5, 1]},
         "estimate": BRIEF,
         "seeds": 1,
@@ -36,14 +38,14 @@ def test_cells_without_an_environment_are_ranked_on_held_out_episodes(tiny, logs
 
     made = mo.report(out, figures=False)
     assert made["ranking"] == summary["ranking"]
-    assert f"| enough | 1 | {estimates[0]:.2f} | 1 |" in made["markdown"]
-    assert "| fitted_q |" in made["markdown"].replace("\\", "")
+    assert f"| enough | 1 | {estimates[0]:.2f} | {direct[0]['low']:.2f} | 1 |" in made["markdown"]
+    assert "| model |" in made["markdown"]
     assert "## Returns" not in made["markdown"]
     assert "2 of 4 runs could not be estimated" in made["markdown"]
     (tmp_path / "s.yaml").write_text(yaml.safe_dump(spec))
     text = cli("sweep", tmp_path / "s.yaml")[1]
     assert f"1. {summary['ranking'][0]['method']} on enough: estimate" in text
-    assert "needs 10 episodes" in text
+    assert "needs 2 episodes" in text
     assert mo.sweep(**spec, **{"estimate.seed": 1}, dry_run=True)["unfinished"] == 4
     unasked = mo.sweep(**spec | {"estimate": False})
     assert (unasked["ran"], unasked["ranking"]) == (0, [])

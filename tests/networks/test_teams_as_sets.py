@@ -101,7 +101,7 @@ def test_a_run_plays_is_estimated_and_exported_at_another_size(mixed, tmp_path):
     run = mo.train(data=mixed, **six, **AS_SETS, steps=2, eval_episodes=2, out=tmp_path / "run")
     assert len(run.result["evaluation"]["agent_returns"]) == 6
     logs, policy = spread(6, episodes=10), mo.load_policy(run.path)
-    (row,) = mo.estimate(policy, logs, steps=4, model=False)
+    (row,) = mo.estimate(policy, logs, steps=4, model={"steps": 2, "play": 100})
     assert np.isfinite(row["value"])
     program = torch.export.load(mo.export(policy, tmp_path / "six.pt2", agents=6)["out"]).module()
     (actions,) = program(torch.tensor(logs.observations[:8]), torch.ones(8, 6, 5) > 0)

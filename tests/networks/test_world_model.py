@@ -217,3 +217,13 @@ def test_images_are_refused_by_name():
     )
     with pytest.raises(mo.InputError, match=r"world model.*no images"):
         mo.train(algo="mb_icq", data=data)
+
+
+@pytest.mark.parametrize(("every", "are_lost"), [(50, True), (1, False)])
+def test_rare_gaps_are_lost_rows_and_not_departures(every, are_lost):
+    data = tanks()
+    present, gaps = data.present.copy(), data.first_rows[::every] + 5
+    present[gaps, 0] = present[data.first_rows[1] + 10 : data.first_rows[2], 1] = False
+    learner = learner_for("mb_icq", data.changed(present=present))
+    left_out = np.setdiff1d(np.flatnonzero(data.is_step), learner.algorithm.model.logs.usable_rows)
+    assert left_out.tolist() == sorted([*gaps - 1, *gaps] * are_lost)

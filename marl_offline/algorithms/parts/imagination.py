@@ -10,12 +10,13 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
+from marl_offline.algorithms.parts.limits import Limits
 from marl_offline.data.batching.batch import Batch, Steps
 from marl_offline.data.batching.sampling import Sampler, Windows
 from marl_offline.data.robust import usual_length
 from marl_offline.maths.distributions import Distribution, Gaussian
 from marl_offline.networks.dynamics.model import WorldModel
-from marl_offline.networks.dynamics.transitions import Situation
+from marl_offline.networks.dynamics.transitions import Situation, either
 
 STEPS = 16  # in a window
 MEAN_LENGTH = 64  # of a rollout that nothing else ends
@@ -39,10 +40,11 @@ class Rollouts(nn.Module):
 class Imagination(Sampler):
     """Each imagined step is in one batch, as one of the latest `STEPS` of its rollout."""
 
-    def __init__(self, logs: Sampler, model: WorldModel, count: int) -> None:
+    def __init__(self, logs: Sampler, model: WorldModel, count: int, limits: Limits | None) -> None:
         """A batch has `count` windows."""
         windows: Windows = replace(logs.windows, count=count, length=STEPS)
-        super().__init__(logs.data, logs.scaling, windows)
+        super().__init__(logs.data, logs.scaling, windows, logs.tensors)
+        self.limits = limits
         self.model, self.stride = model, count * STEPS
         self.rows, self.has_successors = self.stride * (windows.burn_in + STEPS + 1), False
         self.longest = usual_length(logs.data.lengths)
@@ -64,6 +66,8 @@ class Imagination(Sampler):
                 "distrust": blank[:, :1].clone(),
             }
         )
+        if limits:
+            self.tensors["costs"] = limits.logged[rows, None]
         self.tensors["observations"] = self.tensors["observations"].to(situation.observations.dtype)
         newest = {
             "clock": rows[0].clone(),
@@ -108,17 +112,16 @@ class Imagination(Sampler):
             distrust=outcome.distrust[:, None],
             is_step=goes_on[:, None],
         )
+        if self.limits:
+            costs = [outcome.figures[..., place].mean(1) for place in self.limits.places]
+            self._write(rows, costs=torch.stack(costs, 1)[:, None])
 
         start = torch.where(own.starts_episode, self._any(self.firsts), self._any(model.fitted))
-        logged, reached = model.logs.situation(start), outcome.situation
-
-        def either(imagined: Tensor, restarted: Tensor) -> Tensor:
-            return torch.where(goes_on.view(-1, *[1] * (imagined.ndim - 1)), imagined, restarted)
-
+        reached = outcome.situation.where(goes_on, model.logs.situation(start))
         following = {
-            "observations": either(reached.observations, logged.observations),
-            "present": either(reached.present, logged.present),
-            "elapsed": either(elapsed + 1, model.logs.take("elapsed", start)),
+            "observations": reached.observations,
+            "present": reached.present,
+            "elapsed": either(goes_on, elapsed + 1, model.logs.take("elapsed", start)),
             "is_step": torch.zeros_like(goes_on[:, None]),
         }
         if "legal" in self.tensors:
@@ -129,8 +132,8 @@ class Imagination(Sampler):
         over = outcome.terminals.all(-1) | (elapsed[:, 0] + 1 >= self.longest)
         stops = torch.rand_like(outcome.distrust) < outcome.distrust + 1 / MEAN_LENGTH
         noise_rows = torch.randint(len(model.noise), goes_on.shape, device=self.device)
-        own.memory.copy_(either(reached.memory, logged.memory))
-        own.noise_rows.copy_(either((own.noise_rows + 1) % len(model.noise), noise_rows))
+        own.memory.copy_(reached.memory)
+        own.noise_rows.copy_(either(goes_on, (own.noise_rows + 1) % len(model.noise), noise_rows))
         own.starts_episode.copy_(over & goes_on)
         own.goes_on.copy_(~(goes_on & (over | stops)))
 
@@ -142,8 +145,12 @@ class Imagination(Sampler):
         lanes = self.rollouts.clock % STEPS * count + self.lanes[:count, None, None]
         return self._batch(self._rows(lanes, self.offsets - STEPS))
 
+    def costs(self, batch: Batch) -> Tensor:
+        assert self.limits
+        return self.limits.scaled(self.of(batch, "costs")[:, :, 0])
+
     def of(self, batch: Batch, name: str) -> Tensor:
-        """What was kept of a batch's steps: `chosen`, their `log_probs`, or `distrust`."""
+        """What was kept of a batch's steps: `chosen`, `log_probs`, `distrust` or `costs`."""
         table = self.tensors[name]
         by_agent = table.expand(-1, len(self.agents), *table.shape[2:]).flatten(0, 1)
         return by_agent.index_select(0, batch.rows.flatten()).unflatten(0, batch.rows.shape)

@@ -17,9 +17,10 @@ This file has those equations. Each departure from them is a switch in `ICQConfi
 
 import math
 from dataclasses import replace
-from typing import Literal
+from typing import Literal, Self
 
 import torch
+from pydantic import model_validator
 from torch import Tensor, nn
 
 from marl_offline.algorithms.base import Algorithm, Losses, Phase, Update
@@ -37,6 +38,7 @@ from marl_offline.algorithms.parts.icq.expectation import (
 from marl_offline.algorithms.parts.icq.outputs import DRAWN, LOGGED, CriticOutputs
 from marl_offline.algorithms.parts.icq.relative_temperature import track_deviation
 from marl_offline.algorithms.parts.icq.time_outs import or_state_value, state_value_loss
+from marl_offline.algorithms.parts.limits import PRICE_RATE, Limits
 from marl_offline.data.batching.batch import Batch, Steps
 from marl_offline.maths.distributions import Distribution
 from marl_offline.maths.masked import exclude
@@ -47,6 +49,7 @@ from marl_offline.networks.critics import Critic
 from marl_offline.networks.mixers import NoMixer, make_mixer
 from marl_offline.settings import Count, Fraction, Positive
 
+TARGET_TEMPERATURE = 3.0
 FINITE = 1e20  # what bounds ρ without `max_weight`
 
 
@@ -56,14 +59,18 @@ class ICQConfig(MixingConfig):
     # The paper's options
     temperature: Positive = 0.75
     """α in the policy's weights. A large value is cloning."""
-    target_temperature: Positive = 3.0
-    """α in the critic's target. A large value evaluates the behaviour, as SARSA does."""
+    target_temperature: Positive | Literal["horizon"] = "horizon"
+    """α in the critic's target. A large value evaluates the behaviour, as SARSA does. `horizon` is
+    3 times the root of the [stretch](algorithms.md#long-episodes)."""
     normaliser: Literal["behaviour", "batch"] = "behaviour"
     """Estimate Z in each state with a cloned behaviour, or by a softmax over the batch."""
     trace: Fraction = 0.0
     """λ of the returns. Above 0, a window has 4 steps by default."""
     samples: Count = 4
     """Actions in an expectation, where they cannot all be listed."""
+
+    limits: dict[str, float] | None = None
+    """For some figures, [the most that an episode may cost](decisions.md#limits) on average."""
 
     # Departures from the paper
     max_weight: Positive | None = 100.0
@@ -77,7 +84,7 @@ class ICQConfig(MixingConfig):
     """With `normaliser=behaviour`, average the target over μ, not over one logged action."""
     expected_policy: bool = True
     """With `normaliser=behaviour` and discrete actions, average the policy's loss over μ too."""
-    early_focus: Decay = 3.5
+    early_focus: Decay = 0.0
     """A step counts exp(-this × its time / an episode's usual length) in the policy's loss. It is
     multiplied by the share of episodes that last that long, since survival can be the aim."""
     coordinate: bool = True
@@ -86,6 +93,12 @@ class ICQConfig(MixingConfig):
     """The hidden widths of the networks that read teammates' actions."""
     as_released: bool = False
     """Follow the authors' code: its λ-return, w_i outside the exponent, and no b(s)."""
+
+    @model_validator(mode="after")
+    def _limits_bind_a_team(self) -> Self:
+        if self.limits and self.isolated:
+            raise ValueError("limits are the team's, so they do not go with isolated learners")
+        return self
 
     def window_length(self) -> int:
         return self.window or max(super().window_length(), 4 if self.trace else 1)
@@ -127,10 +140,20 @@ class ICQ(Algorithm):
             self.coordination = Coordination(
                 layout, config.shape(config.coordination_hidden), critics
             )
+        self.limits = Limits(self, config.limits, config.critic_shape()) if config.limits else None
+        if self.limits:
+            self.target_costs = self.target_of(self.limits.critic)
 
     @property
     def mixed(self) -> bool:
         return not isinstance(self.mixer, NoMixer)
+
+    @property
+    def target_temperature(self) -> float:
+        """The target favours the critics' errors too, and those add up along the horizon."""
+        if self.config.target_temperature != "horizon":
+            return self.config.target_temperature
+        return TARGET_TEMPERATURE * self.sampler.windows.stretch**0.5
 
     def team_value(self, steps: Steps) -> Tensor:
         return self.mixer(steps)(self.critic(steps).logged).mean(0)
@@ -138,7 +161,17 @@ class ICQ(Algorithm):
     def phases(self) -> list[Phase]:
         critics: list[nn.Module | None] = [self.critic, self.mixer, self.coordination]
         rates = {critic: self.config.critic_rate for critic in critics if critic is not None}
-        return [Phase([Update(self.losses, {self.actor: self.config.learning_rate, **rates})])]
+        rates = {self.actor: self.config.learning_rate, **rates}
+        if self.limits:
+            rates |= {self.limits.critic: self.config.critic_rate, self.limits.prices: PRICE_RATE}
+        return [Phase([Update(self.limited_losses if self.limits else self.losses, rates)])]
+
+    def limited_losses(self, batch: Batch) -> Losses:
+        assert self.limits
+        with torch.no_grad():
+            chosen = self.actor(batch.both).mode
+        losses = self.losses(self.limits.priced(batch, self.limits.in_logs(batch)))
+        return losses | self.limits.losses(batch, self.target_costs, chosen)
 
     def losses(self, batch: Batch) -> Losses:
         config, now, coordination = self.config, batch.now, self.coordination
@@ -193,7 +226,7 @@ class ICQ(Algorithm):
 
     def team_rho(self, batch: Batch, outputs: CriticOutputs, counted: Tensor) -> Tensor:
         """ρ of the logged joint action at the target's temperature, among the `counted` steps."""
-        temperature = self.config.target_temperature
+        temperature = self.target_temperature
         if self.by_batch:
             scores = outputs.mixing(outputs.values.logged).mean(0) / (temperature * self.deviation)
             return batch_softmax(scores, batch.anyone(counted) if self.mixed else counted)
@@ -209,7 +242,7 @@ class ICQ(Algorithm):
         draws = self.actor.distributions(ahead)[-1].draws(config.samples)
         outputs, taken = CriticOutputs(values, mixing, draws), mixing(values.logged)
         if self.expects_target:
-            shares = improved_policy(self.exponents(outputs, config.target_temperature), draws)
+            shares = improved_policy(self.exponents(outputs, self.target_temperature), draws)
             weighted = expected_value(shares, outputs)
             if self.coordination and self.cross_check:
                 weighted = weighted + self.coordination.of_improved(ahead, shares, draws)

@@ -19,9 +19,11 @@ from pydantic import Field, model_validator
 from torch import Tensor, nn
 
 from marl_offline.algorithms.base import Losses, Phase, Update
-from marl_offline.algorithms.config import Widths
+from marl_offline.algorithms.config import Memory, Widths
 from marl_offline.algorithms.parts.imagination import STEPS, Imagination
+from marl_offline.algorithms.parts.limits import PRICE_RATE
 from marl_offline.algorithms.parts.model_error import lasting_error
+from marl_offline.algorithms.parts.modelling import RECURRENT_MEMORY, model_updates
 from marl_offline.algorithms.parts.ppo import CLIP, advantages_of, clipped_loss
 from marl_offline.algorithms.team.icq import ICQ, ICQConfig
 from marl_offline.data.batching.batch import Batch
@@ -30,12 +32,9 @@ from marl_offline.maths.masked import agent_mean
 from marl_offline.networks.critics import Value
 from marl_offline.networks.dynamics.model import WorldModel
 from marl_offline.networks.dynamics.report import report
-from marl_offline.networks.specs import NetworkSpec
 from marl_offline.settings import Count, NonNegative, Positive
 
 SHARES = (40, 30, 4, 26)  # of the four phases
-MODEL_BATCH = 1.5  # steps of agents for each member, for each step of a team in ICQ's batch
-CHECK_EVERY = 50  # updates of the model
 TRACE = 0.8  # λ of the imagined returns
 ANCHORING, CONTINUOUS_ANCHORING = 0.05, 0.25
 EXPLORATION = 0.01  # η
@@ -53,7 +52,7 @@ class MBICQConfig(ICQConfig):
     """Members of the world model's ensemble."""
     model_hidden: Widths | None = None
     """Their hidden widths, if not `hidden`."""
-    model_memory: Annotated[int, Field(ge=0, le=32)] | None = None
+    model_memory: Memory | None = None
     """Earlier steps that the model reads. By default 2 with a recurrent network, and else 0."""
 
     @model_validator(mode="after")
@@ -81,14 +80,13 @@ class MBICQ(ICQ):
         if self.sampler.grows:  # an environment takes the model's place
             return
         config, layout, logs = self.config, self.layout, self.sampler
-        memory = 2 * config.any_recurrent() if config.model_memory is None else config.model_memory
+        usual = RECURRENT_MEMORY * config.any_recurrent()
+        memory = usual if config.model_memory is None else config.model_memory
         hidden = config.model_hidden or config.hidden
-        shape = NetworkSpec(hidden, activation="silu", length_layer=config.length_layer)
-        self.model = WorldModel(logs, layout, shape, config.models, memory)
+        self.model = WorldModel(logs, layout, hidden, config.models, memory)
 
         steps = logs.windows.count * logs.windows.length
-        self.model_steps = max(round(MODEL_BATCH * steps / layout.agents), steps // 4, 1)
-        self.imagination = Imagination(logs, self.model, -(-steps // STEPS))
+        self.imagination = Imagination(logs, self.model, -(-steps // STEPS), self.limits)
         self.rollouts = self.imagination.rollouts
         central = replace(config.critic_shape(), reads_state=True)
         self.value = Value(replace(layout, stored_state_width=0), central)
@@ -104,17 +102,19 @@ class MBICQ(ICQ):
         (icq,), config = super().phases(), self.config
         if self.sampler.grows:
             return [icq]
-        model: dict[nn.Module, float] = {self.model: config.learning_rate}
         value: dict[nn.Module, float] = {self.value: config.critic_rate}
-        fitting = [Update(self.model_losses, model), Update(self.check, model, CHECK_EVERY)]
+        fitting = model_updates(self.model, self.sampler, self.model.draw, config.learning_rate)
         evaluation = Update(lambda batch: self.advantages(batch)[1], value, source=self.imagine)
         rates = {self.actor: config.improvement_learning_rate, **value}
+        rates |= {self.limits.prices: PRICE_RATE} if self.limits else {}
         improvement = Update(self.improvement_losses, rates, source=self.imagine)
         return [
             Phase(icq.updates, SHARES[0]),
             Phase(fitting, SHARES[1]),
             Phase([evaluation], SHARES[2], self.enter_model),
-            Phase([improvement], SHARES[3], self.set_anchor, restarts=[self.actor]),
+            Phase(
+                [improvement], SHARES[3], self.set_anchor, restarts=[*rates.keys() - value.keys()]
+            ),
         ]
 
     def findings(self) -> dict[str, Any]:
@@ -124,13 +124,6 @@ class MBICQ(ICQ):
 
     # The model
 
-    def model_losses(self, batch: Batch) -> Losses:
-        """The model draws its own steps, which leave out the held-out ones."""
-        return self.model.losses(self.model.draw(self.model_steps))
-
-    def check(self, batch: Batch) -> Losses:
-        return self.model_losses(batch) | {"model_error": self.model.check()}
-
     def enter_model(self) -> None:
         self.model.calibrate()
         for _ in range(STEPS):
@@ -138,7 +131,8 @@ class MBICQ(ICQ):
 
     def imagine(self) -> Batch:
         self.imagination.advance(self.actor)
-        return self.imagination.draw()
+        batch = self.imagination.draw()
+        return self.limits.priced(batch, self.imagination.costs(batch)) if self.limits else batch
 
     # Improvement inside it
 
@@ -165,7 +159,8 @@ class MBICQ(ICQ):
         low = mean - WORST_VALUE * agent_mean((values - mean).square(), valid).sqrt()
         least = torch.where(valid > 0, values, mean).amin((0, 1))
         self.worst_value.lerp_(least.maximum(low), WORST_RATE)
-        return self.worst_reward + self.sampler.windows.discount * self.worst_value
+        worst = self.worst_reward - (self.limits.dearest() if self.limits else 0)
+        return worst + self.sampler.windows.discount * self.worst_value
 
     def improvement_losses(self, batch: Batch) -> Losses:
         (advantages, losses), kept = self.advantages(batch), self.imagination.of
@@ -175,4 +170,6 @@ class MBICQ(ICQ):
         divergence, narrowness = batch.mean(kl(*pair)), batch.mean(kl(policy.uniform(), policy))
         penalty = self.anchoring * divergence + EXPLORATION * narrowness
         loss = clipped_loss(batch, log_ratios, advantages, CLIP) + penalty
+        if self.limits:
+            losses |= self.limits.price_losses(batch, self.imagination.costs(batch))
         return losses | {"improvement_loss": loss, "divergence": divergence}

@@ -37,6 +37,13 @@ def derived_arrays(data: Dataset) -> dict[str, Array]:
     return {"is_step": data.is_step[:, None], "elapsed": data.elapsed()[:, None]}
 
 
+def _tensors(data: Dataset, device: torch.device) -> dict[str, Tensor]:
+    arrays = data.arrays() | derived_arrays(data)
+    with warnings.catch_warnings():  # mapped arrays are read-only, and are only read
+        warnings.filterwarnings("ignore", "The given NumPy array is not writable")
+        return {name: torch.from_numpy(array).to(device) for name, array in arrays.items()}
+
+
 def _has_successors(data: Dataset, team_reward: bool) -> bool:
     acted, goes_on = data.acted()[:-1], ~data.terminals[:-1]
     if team_reward:
@@ -73,14 +80,18 @@ class Sampler:
     grows = False  # whether episodes arrive during training
     stride = 1  # rows from a step to the next
 
-    def __init__(self, data: Dataset, scaling: Scaling, windows: Windows) -> None:
+    def __init__(
+        self,
+        data: Dataset,
+        scaling: Scaling,
+        windows: Windows,
+        tensors: dict[str, Tensor] | None = None,
+    ) -> None:
+        """`tensors` are those of another sampler of this data, which then need no second copy."""
         self.data, self.scaling, self.windows = data, scaling, windows
         self.device, self.rows = scaling.slots.device, data.rows
         self.lengths = data.lengths  # of the episodes that training begins with
-        arrays = data.arrays() | derived_arrays(data)
-        with warnings.catch_warnings():  # mapped arrays are read-only, and are only read
-            warnings.filterwarnings("ignore", "The given NumPy array is not writable")
-            self.tensors = {k: torch.from_numpy(v).to(self.device) for k, v in arrays.items()}
+        self.tensors = tensors or _tensors(data, self.device)
         self.agents = torch.arange(len(data.team), device=self.device)
         offsets = torch.arange(-windows.burn_in, windows.length + 1, device=self.device)
         self.offsets = offsets[:, None]

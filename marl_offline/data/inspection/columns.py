@@ -58,13 +58,13 @@ def column_summaries(data: Dataset) -> list[Column]:
 
 def _fields(data: Dataset, agents: list[int]) -> Iterator[_Field]:
     agent = data.team.agents[agents[0]]
-    names = dict(enumerate((data.origin.get("columns") or {}).get(agent.name, ())))
+    names = data.column_names(agents[0])
     pictures = {first: int(np.prod(shape)) for first, shape in images(agent.observation)}
     columns, first = {}, 0
     while first < agent.observation.width:
         end = first + pictures.get(first, 1)
-        name = str(names.get(first, f"observation {first}"))
-        columns[f"image {first} to {end - 1}" if first in pictures else name] = slice(first, end)
+        name = f"image {first} to {end - 1}" if first in pictures else names[first]
+        columns[name] = slice(first, end)
         first = end
     yield _Field("observations", agents, columns)
     if data.team.action_kind == "continuous":

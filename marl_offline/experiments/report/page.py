@@ -30,15 +30,15 @@ pre { background: #f4f5f7; padding: .7rem; font-size: .8rem }
 </style>"""
 
 
-def _tag(name: str, text: str) -> str:
+def tag(name: str, text: str) -> str:
     return f"<{name}>{escape(text)}</{name}>"
 
 
-def _table(table: Table) -> str:
-    header, *rows = table.rows
-    head = "".join(_tag("th", text) for text in header)
+def html_table(lines: list[list[str]]) -> str:
+    header, *rows = lines
+    head = "".join(tag("th", text) for text in header)
     body = "\n".join(
-        f"<tr>{_tag('th', name)}{''.join(_tag('td', text) for text in entries)}</tr>"
+        f"<tr>{tag('th', name)}{''.join(tag('td', text) for text in entries)}</tr>"
         for name, *entries in rows
     )
     return f"<div><table><thead><tr>{head}</tr></thead><tbody>\n{body}</tbody></table></div>"
@@ -52,18 +52,18 @@ def page(
     failed: list[Outcome],
 ) -> str:
     """`pictures` holds the title, caption and PNG of each figure."""
-    parts = [HEAD, _tag("title", title), _tag("h1", title)]
+    parts = [HEAD, tag("title", title), tag("h1", title)]
     if notes:
-        parts += ["<ul>", *(_tag("li", note) for note in notes), "</ul>"]
+        parts += ["<ul>", *(tag("li", note) for note in notes), "</ul>"]
     for table in tables:
-        parts += [_tag("h2", table.title), _tag("p", table.caption), _table(table)]
+        parts += [tag("h2", table.title), tag("p", table.caption), html_table(table.rows)]
     for name, caption, png in pictures:
         image = f'<img alt="{escape(name)}" src="data:image/png;base64,{b64encode(png).decode()}">'
-        parts += [_tag("h2", name), _tag("p", caption), image]
+        parts += [tag("h2", name), tag("p", caption), image]
     if failed:
-        parts.append(_tag("h2", "Failed runs"))
+        parts.append(tag("h2", "Failed runs"))
     for outcome in failed:
-        summary = _tag("summary", f"{outcome.cell.title}: {outcome.record.error}")
+        summary = tag("summary", f"{outcome.cell.title}: {outcome.record.error}")
         log = f"The end of cells/{outcome.cell.name}/log.txt:\n\n{outcome.log_tail()}"
-        parts.append(f"<details>{summary}{_tag('pre', log)}</details>")
+        parts.append(f"<details>{summary}{tag('pre', log)}</details>")
     return "\n".join([*parts, "</html>\n"])

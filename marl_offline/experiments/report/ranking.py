@@ -12,7 +12,7 @@ def ranking_rows(results: Results) -> list[TableRow]:
     """Dataset by dataset, the best method first."""
     rows = []
     metric = results.metric
-    make, key = (_row, "estimate") if metric.is_return else (_measured_row, "mean_value")
+    make, key = (_row, "lower_bound") if metric.is_return else (_measured_row, "mean_value")
     for dataset in results.datasets:
         own = [make(results, method, dataset) for method in results.methods]
         ranked = sorted(filter(None, own), key=lambda row: -metric.sign * row[key])
@@ -48,33 +48,43 @@ def _row(results: Results, method: str, dataset: str) -> TableRow | None:
     group = [outcome for outcome in results.group(method, dataset) if outcome.estimate]
     if not group:
         return None
-    values = np.array([outcome.estimate["value"] for outcome in group])
+    values, lows = np.array([[one.estimate[key] for one in group] for key in ("value", "low")])
     return {
         "method": method,
         "n": len(group),
         "estimate": float(values.mean()),
         "sd_estimate": statistics.spread(values),
+        "lower_bound": float(lows.mean()),
+        "better": sum(outcome.estimate.get("verdict") == "better" for outcome in group),
         "estimator": ", ".join(sorted({outcome.estimate["method"] for outcome in group})),
         "uncovered": sum(not outcome.estimate["covered"] for outcome in group),
         "data_return": group[0].estimate["data_return"],
-        "best_run": f"cells/{group[values.argmax()].cell.name}/run",
+        "best_run": f"cells/{group[lows.argmax()].cell.name}/run",
     }
 
 
 def ranking_table(ranking: list[TableRow], metric: Metric, digits: int) -> Table:
     if not metric.is_return:
         return _measured_table(ranking, metric, digits)
-    titles = ["Method", "Dataset", "Rank", "Estimated return", "n", "Not covered"]
+    titles = ["Method", "Dataset", "Rank", "Estimated return", "Lower bound", "n", "Better"]
     rows = [[*titles, "Logged return", "Estimator"]]
     for row in ranking:
         logged = "-" if row["data_return"] is None else plus_minus(row["data_return"], None, digits)
         estimate = plus_minus(row["estimate"], row["sd_estimate"], digits)
-        entries = [row["method"], row["dataset"], row["rank"], estimate, row["n"], row["uncovered"]]
+        low = plus_minus(row["lower_bound"], None, digits)
+        entries = [
+            row["method"],
+            row["dataset"],
+            row["rank"],
+            estimate,
+            low,
+            row["n"],
+            row["better"],
+        ]
         rows.append([*map(str, entries), logged, row["estimator"]])
     caption = (
         "The final policy's return as estimated from logged episodes, and not as measured: mean "
-        "± standard deviation over n training seeds. Not covered counts the runs whose actions are "
-        "rare in the logs, so that their estimates are guesses. Where the data allows no model, "
-        "fitted Q ranks, which is far less reliable."
+        "± standard deviation over n training seeds. Methods are ranked by the mean lower end of "
+        "the estimates' intervals. Better counts the runs that are shown to beat the logs."
     )
     return Table("ranking", "Ranking from the logs", caption, rows)

@@ -148,6 +148,8 @@ def _estimated(
         (row,) = estimate(folder.run, settings["data"], threads=settings["threads"], **options)
     except InputError as error:
         return {"error": str(error)}
+    if row["value"] is None:
+        return {"error": " ".join(row["notes"])}
     return {"estimate": {key: value for key, value in row.items() if key not in ("run", "rank")}}
 
 

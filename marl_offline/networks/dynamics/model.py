@@ -15,6 +15,7 @@ from torch.nn import functional as F
 
 from marl_offline.data.batching.sampling import Sampler
 from marl_offline.data.robust import SAMPLE_VALUES, spaced_rows
+from marl_offline.data.team import Team
 from marl_offline.errors import InputError
 from marl_offline.maths.masked import exclude
 from marl_offline.networks.dynamics.columns import Columns
@@ -61,14 +62,12 @@ class WorldModel(nn.Module):
     noise: Tensor  # [held-out step, agent, column]
 
     def __init__(
-        self, sampler: Sampler, layout: TeamSpec, shape: NetworkSpec, members: int, memory: int
+        self, sampler: Sampler, layout: TeamSpec, hidden: tuple[int, ...], members: int, memory: int
     ) -> None:
         """`memory` is the number of earlier steps that it reads."""
         super().__init__()
-        if layout.team.images or layout.team.observation_width > MOST_COLUMNS:
-            raise InputError(
-                f"A world model takes up to {MOST_COLUMNS} observation columns, and no images."
-            )
+        if reason := refusal(layout.team):
+            raise InputError(f"There can be no world model, because {reason}.")
         self.logs = logs = Transitions(sampler, memory)
         self.members, self.pooled, agents = members, layout.pooled, layout.agents
         others = [[j for j in range(agents) if j != i] for i in range(0 if self.pooled else agents)]
@@ -94,8 +93,8 @@ class WorldModel(nn.Module):
         inputs = self._logged_inputs(known)
         self.columns = Columns(logs.before(situation), *logs.after(first), inputs, self.pooled)
         self.trust = Trust(logs.scaling.observe(situation.observations), situation.present)
-        shared = [0] * agents
-        self.network = MLP(shared, members, [width, *shape.hidden, sum(self.columns.widths)], shape)
+        shared, shape = [0] * agents, NetworkSpec(hidden, activation="silu", length_layer=True)
+        self.network = MLP(shared, members, [width, *hidden, sum(self.columns.widths)], shape)
         emphasis = torch.ones(len(self.columns.places))
         emphasis[logs.width + REWARD] = max(1, len(self.columns.order) / 2)
         self.register_buffer("emphasis", emphasis, persistent=False)
@@ -142,14 +141,24 @@ class WorldModel(nn.Module):
         """For logs that have masks."""
         return self.logs.scaling.usable(self._legal_logits(observations) > 0)
 
-    def step(self, situation: Situation, actions: Tensor, noise_rows: Tensor | None) -> Outcome:
-        """Imagine a step with stored actions. Without rows of `noise`, it is the median one."""
+    def step(
+        self,
+        situation: Situation,
+        actions: Tensor,
+        noise_rows: Tensor | None,
+        members: Tensor | None = None,
+    ) -> Outcome:
+        """Imagine a step with stored actions. Without rows of `noise`, it is the median one.
+
+        With `members`, each row follows the one that it names, and not the ensemble's mean.
+        """
         logs, columns = self.logs, self.columns
         features = logs.features(situation.observations, situation.present, actions)
-        forecasts, before = (
-            self._forecasts(self._inputs(situation, features)),
-            logs.before(situation),
-        )
+        inputs, before = self._inputs(situation, features), logs.before(situation)
+        outputs = self.network(inputs[None])
+        forecasts = together = columns(outputs, inputs)
+        if members is not None:
+            forecasts = columns(outputs[members, torch.arange(len(members))][None], inputs)
         if noise_rows is None:
             parts = [forecast.median() for forecast in forecasts]
         else:
@@ -172,7 +181,7 @@ class WorldModel(nn.Module):
             expected[..., REWARD],
             expected[..., FIGURES:],
             ended | ((events[..., TERMINAL] > 0.5) & (present == 0)),
-            self.trust.distrust(_disagreement(forecasts), reached, present * ~ended),
+            self.trust.distrust(_disagreement(together), reached, present * ~ended),
         )
 
     def expected(self, rows: Tensor) -> Tensor:
@@ -187,11 +196,17 @@ class WorldModel(nn.Module):
         places = torch.randint(len(self.fitted), (self.members * count,), device=self.logs.device)
         return self.fitted.index_select(0, places).view(self.members, count)
 
+    def _targets(self, rows: Tensor) -> tuple[tuple[Tensor, ...], Tensor]:
+        """What each head should say of these steps, and where the columns are known."""
+        after, known = self.logs.after(rows)
+        return self.columns.targets(self.logs.before(self.logs.situation(rows)), after), known
+
     def losses(self, rows: Tensor) -> dict[str, Tensor]:
         logs, situation = self.logs, self.logs.situation(rows)
-        after, known = logs.after(rows)
-        forecasts = self._forecasts(self._logged_inputs(rows))
-        targets = self.columns.targets(logs.before(situation), after)
+        forecasts, (targets, known) = (
+            self._forecasts(self._logged_inputs(rows)),
+            self._targets(rows),
+        )
         parts = zip(forecasts, targets, self.columns.split(known * self.emphasis), strict=True)
         totals = [(forecast.surprise(own) * mask).sum(-1).mean() for forecast, own, mask in parts]
         self.stopping.follow(self.network)
@@ -204,10 +219,8 @@ class WorldModel(nn.Module):
 
     def check(self) -> Tensor:
         """The held-out error. Call it now and then, so that learning can end at its least."""
-        logs, rows = self.logs, self.held_out
-        rows = rows[:: -(-len(rows) * len(self.ids) // CHECKED)]
-        (after, known), inputs = logs.after(rows), self._logged_inputs(rows)
-        targets = self.columns.targets(logs.before(logs.situation(rows)), after)
+        rows = self.held_out[:: -(-len(self.held_out) * len(self.ids) // CHECKED)]
+        (targets, known), inputs = self._targets(rows), self._logged_inputs(rows)
 
         def error_of(network: nn.Module) -> Tensor:
             masks = self.columns.split(known * self.emphasis)
@@ -223,13 +236,22 @@ class WorldModel(nn.Module):
         self.check()
         self.network.load_state_dict(self.stopping.best.state_dict())
         logs, rows = self.logs, self.held_out
-        forecasts, (after, known) = self._forecasts(self._logged_inputs(rows)), logs.after(rows)
-        targets = self.columns.targets(logs.before(logs.situation(rows)), after)
+        forecasts, (targets, known) = (
+            self._forecasts(self._logged_inputs(rows)),
+            self._targets(rows),
+        )
         parts = zip(forecasts, targets, self.columns.split(known), strict=True)
         self.noise.copy_(torch.cat([forecast.noise(*own) for forecast, *own in parts], -1))
+        after = logs.after(rows)[0]
         reached = logs.scaling.observe(after[..., : logs.width])
         goes_on = known[..., logs.width + PRESENT] * after[..., logs.width + PRESENT].float()
         self.trust.calibrate(_disagreement(forecasts), reached, goes_on)
+
+
+def refusal(team: Team) -> str | None:
+    if team.images or team.observation_width > MOST_COLUMNS:
+        return f"it takes up to {MOST_COLUMNS} observation columns, and no images"
+    return None
 
 
 def _disagreement(forecasts: list[Forecast]) -> Tensor:

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from marl_offline.data.inspection.columns import like_agents
 from marl_offline.networks.dynamics.model import WorldModel
 from marl_offline.networks.dynamics.transitions import OUTCOMES, REWARD
 
@@ -27,8 +28,9 @@ def report(model: WorldModel) -> dict[str, Any]:
     unrolled, returns = _unrolled(model)
 
     columns = []
-    for agents, names in _named(model).items():
-        sums = [errors[[*agents]].sum(0) for errors in (one_step, plain, unrolled, by_mean)]
+    for agents in like_agents(logs.data):
+        names = [*logs.data.column_names(agents[0]), *OUTCOMES, *logs.figures]
+        sums = [errors[agents].sum(0) for errors in (one_step, plain, unrolled, by_mean)]
         for name, step, step_guess, whole, guess in zip(names, *sums, strict=True):
             if step_guess > 0:
                 columns.append(
@@ -71,14 +73,3 @@ def _unrolled(model: WorldModel) -> tuple[Tensor, Tensor]:
     guess, (after, known) = torch.cat(guesses), logs.after(torch.cat(steps))
     returns = [part[..., width + REWARD].mean(1).sum() / len(places) for part in (guess, after)]
     return _errors(guess, after, known), torch.stack(returns)
-
-
-def _named(model: WorldModel) -> dict[tuple[int, ...], tuple[str, ...]]:
-    """The names of the columns, for each group of agents that share them."""
-    data = model.logs.data
-    groups: dict[tuple[int, tuple[str, ...]], list[int]] = {}
-    for agent, kind in enumerate(data.team.weight_sets("grouped")):
-        given = dict(enumerate((data.origin.get("columns") or {}).get(data.team.names[agent], ())))
-        seen = (str(given.get(i, f"observation {i}")) for i in range(model.logs.width))
-        groups.setdefault((kind, (*seen, *OUTCOMES, *data.figures)), []).append(agent)
-    return {tuple(agents): names for (_, names), agents in groups.items()}

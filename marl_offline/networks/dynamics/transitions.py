@@ -10,7 +10,9 @@ from torch.nn import functional as F
 
 from marl_offline.data.batching.sampling import Sampler
 from marl_offline.data.batching.scaling import LINEAR
-from marl_offline.data.dataset import chunks
+from marl_offline.data.dataset import Dataset, chunks
+from marl_offline.data.robust import RARE
+from marl_offline.data.spaces import Array
 
 FAR = LINEAR + 3  # a squashed value of about 25 deviations
 # The columns that follow an agent's observations, before its figures.
@@ -25,6 +27,11 @@ class Situation:
     observations: Tensor  # [..., agent, width]
     present: Tensor  # [..., agent] 0 or 1
     memory: Tensor  # [..., agent, step × feature]: the features of earlier steps, latest first
+
+    def where(self, rows: Tensor, other: Situation) -> Situation:
+        """This one in the `[row]` mask, and the other elsewhere."""
+        pairs = zip(vars(self).values(), vars(other).values(), strict=True)
+        return Situation(*(either(rows, *pair) for pair in pairs))
 
 
 class Transitions:
@@ -43,13 +50,13 @@ class Transitions:
 
     @cached_property
     def usable_rows(self) -> Tensor:
-        """The steps that neither start nor end at a glitched observation."""
+        """The steps that neither start nor end at a glitched observation, or a lost one."""
         data, observations = self.data, self.tensors["observations"]
         sizes = [
             self.scaling.observe(observations[rows]).abs().amax(-1).cpu()
             for rows in chunks(data.rows, data.observations[0].size)
         ]
-        usual = ((torch.cat(sizes).numpy() < FAR) | ~data.present).all(1)
+        usual = ((torch.cat(sizes).numpy() < FAR) | ~data.present).all(1) & ~_lost(data)
         steps = data.is_step & data.present.any(1)
         kept = steps & usual & np.roll(usual, -1)
         most_are_far = 2 * kept.sum() < steps.sum()  # as without standardising
@@ -99,6 +106,23 @@ class Transitions:
         return torch.cat([observations, outcomes.to(observations.dtype)], -1), torch.cat(
             known, -1
         ) > 0
+
+
+def _lost(data: Dataset) -> Array:
+    """`[row]`: where an agent is missing between two of its steps, if that is rare.
+
+    A model that learned from those rows would take them for departures.
+    """
+    present, firsts = data.present, np.repeat(data.first_rows, data.lengths + 1)
+    so_far = present.cumsum(0, dtype=np.int32)
+    earlier = so_far > (so_far - present)[firsts]
+    later = so_far < so_far[np.repeat(data.final_rows, data.lengths + 1)]
+    gaps = ~present & earlier & later
+    return gaps.any(1) & (gaps.sum() < RARE * present.sum())
+
+
+def either(rows: Tensor, first: Tensor, second: Tensor) -> Tensor:
+    return torch.where(rows.view(-1, *[1] * (first.ndim - 1)), first, second)
 
 
 def _take(table: Tensor, rows: Tensor) -> Tensor:

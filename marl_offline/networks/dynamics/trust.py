@@ -7,9 +7,10 @@ ones. Members can agree on a wrong guess where the logs never showed an effect, 
 import torch
 from torch import Tensor, nn
 
+from marl_offline.maths.whitening import distances, whitening
+
 USUAL = 0.99  # of the held-out steps are trusted fully, by each sign
 BULK, TAIL = 0.9, 3  # unless that is this many times more than the bulk: they are then new too
-LEAST_VARIANCE = 0.01  # of scaled observations, in any direction
 LEAST_LIMITS = (0.15, 1.0)  # where the logs are so regular that held-out steps show nothing
 
 
@@ -21,20 +22,15 @@ class Trust(nn.Module):
     def __init__(self, observations: Tensor, present: Tensor) -> None:
         """From scaled `[row, agent, width]` observations."""
         super().__init__()
-        values, shares = observations.transpose(0, 1).double(), present.T[..., None].double()
-        shares = shares / shares.sum(1, keepdim=True).clamp(min=1)
-        centre = (values * shares).sum(1, keepdim=True)
-        variances, axes = torch.linalg.eigh(((values - centre) * shares).mT @ (values - centre))
-        whitening = axes * (variances.clamp(min=0) + LEAST_VARIANCE).rsqrt()[:, None]
-        self.register_buffer("centre", centre.float())
-        self.register_buffer("whitening", whitening.float())
+        centre, matrix = whitening(observations, present)
+        self.register_buffer("centre", centre)
+        self.register_buffer("whitening", matrix)
         self.register_buffer("limits", observations.new_ones(2))
 
     def _signs(self, disagreement: Tensor, reached: Tensor, present: Tensor) -> Tensor:
         """`[2, row]`, for the agent that is worst off. The second is a Mahalanobis distance."""
-        whitened = torch.bmm(reached.transpose(0, 1) - self.centre, self.whitening)
-        distance = whitened.square().sum(-1).T * present
-        return torch.stack([disagreement.amax(-1), distance.amax(-1)]).sqrt()
+        distance = distances(reached, self.centre, self.whitening) * present
+        return torch.stack([disagreement.amax(-1).sqrt(), distance.amax(-1)])
 
     def calibrate(self, disagreement: Tensor, reached: Tensor, present: Tensor) -> None:
         signs = self._signs(disagreement, reached, present)

@@ -30,7 +30,7 @@ KEPT_SETTINGS = {"device": "auto", "engine": "auto", "products": "auto", "thread
 AS_VERSION_1 = {"robust": False, "acting": "greedy", "layer_norm": False, "pooling": False}
 # These had other defaults in format 1. A run that began then keeps its own, unless they are given.
 NEWER_DEFAULTS = {*AS_VERSION_1, "target_rate", "max_gradient_norm", "trace", "reward_scale"}
-NEWER_DEFAULTS |= {"steps", "hidden", "length_layer", "optimiser", "weight_decay"}
+NEWER_DEFAULTS |= {"steps", "hidden", "length_layer", "early_focus", "optimiser", "weight_decay"}
 NEWER_DEFAULTS |= {
     "temperature",
     "target_temperature",

@@ -26,6 +26,7 @@ datasets:
     reference: {random: -280.178953, expert: 12135.0}
     settings: {eval_episodes: 10}
   inventory:
+    group: Operations
     env: inventory
     behaviour: logger
     episodes: 200

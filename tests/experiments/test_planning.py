@@ -28,7 +28,8 @@ def cells(**spec):
 @pytest.mark.parametrize("file", sorted(ROOT.glob("configs/sweeps/*.yaml")), ids=lambda f: f.name)
 def test_shipped_sweeps_plan_cleanly(file, tmp_path, monkeypatch):
     monkeypatch.chdir(ROOT)
-    only = {"group": "Operations", "seed": 0} if file.stem == "suite" else {}  # needs no download
+    downloads = file.stem in ("suite", "icq_ablation")
+    only = {"group": "Operations", "seed": 0} if downloads else {}
     try:
         planned = mo.sweep(file, out=tmp_path / "out", dry_run=True, only=only)
     except mo.InputError as error:

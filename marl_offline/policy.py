@@ -208,13 +208,13 @@ class Policy(nn.Module):
     def alarms(self, observations: Tensor) -> Tensor:
         """`[batch, agent]`: where an observation is not finite, or unlike the logged ones."""
         broken = ~observations.to(self.scaling.observation.shift.dtype).isfinite().all(-1)
-        return broken | self.require_guard()(self.scaling.observe(self.finite(observations)))
+        return broken | self.require_guard()(self.scaling.observation(self.finite(observations)))
 
     def _reasons(self, flat: Array) -> dict[str, str]:
         """What is wrong with the observation of each agent that raises an alarm."""
         raw, origin = torch.from_numpy(flat), self.origin.get("data") or {}
         alarmed = self.alarms(raw[None])[0].nonzero()[:, 0].tolist()
-        outside = self.require_guard().outside(self.scaling.observe(raw)) if alarmed else raw
+        outside = self.require_guard().outside(self.scaling.observation(raw)) if alarmed else raw
         return {
             self.team.names[i]: reason(raw[i], outside[i], column_names(origin, self.team, i))
             for i in alarmed

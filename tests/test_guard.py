@@ -116,3 +116,22 @@ def test_an_export_raises_the_same_alarms(policy, agent, tmp_path):
     assert (alarms == policy.alarms(torch.from_numpy(seen)).numpy()[own]).all()
     assert 0.2 < alarms.mean() < 0.8
     assert np.take_along_axis(legal[own], actions[..., None], -1).all()
+
+
+@pytest.mark.parametrize("robust", [True, False])
+def test_a_rare_flag_has_its_own_range(robust):
+    flags = (np.arange(4000) % 200 == 0)[:, None].astype(float)
+    data = mo.from_arrays(
+        flags,
+        np.zeros(4000, int),
+        np.zeros(4000),
+        truncated=flags[::-1, 0] > 0,
+        action_space={"discrete": 2},
+    )
+    policy = mo.train(algo="bc", data=data, steps=1, hidden=[8], robust=robust).policy
+    assert [bool(policy.act({"agent_0": [x]}, guard=True)[2]) for x in (0, 1.1, 1.3, 1e6)] == [
+        False,
+        False,
+        True,
+        True,
+    ]

@@ -9,7 +9,7 @@ import pytest
 
 import marl_offline as mo
 from marl_offline.improvement.advice import advice
-from marl_offline.improvement.choice import shortfall
+from marl_offline.improvement.choice import heeding, shortfall
 from marl_offline.improvement.departures import departures
 from marl_offline.improvement.page import page
 from marl_offline.improvement.planning import CANDIDATES, CLONING, Pace, plan_for
@@ -144,6 +144,12 @@ def candidate(name, low, cost=None):
 )
 def test_the_choice_puts_limits_before_lower_bounds_and_cloning_before_a_guess(ordered):
     assert sorted([*ordered[1:], ordered[0]], key=shortfall) == ordered
+
+
+def test_a_limit_that_the_training_episodes_break_does_not_count_as_kept():
+    verdict = {"verdict": "better", "notes": [], "figures": {"fuel": {"limit": 5, "kept": True}}}
+    assert heeding(verdict, candidate("a", 1, 4))["verdict"] == "better"
+    assert heeding(verdict, candidate("a", 1, 6))["verdict"] == "unproven"
 
 
 def test_departures_find_the_column_that_a_policy_follows(tmp_path):

@@ -12,6 +12,7 @@ from marl_offline.data.building.rows import build_dataset
 from marl_offline.data.dataset import Dataset, Ending
 from marl_offline.data.spaces import Array, Box
 from marl_offline.data.team import Team
+from marl_offline.estimation.logs import counted
 
 MAX_FEATURES = 512
 ROWS_AT_ONCE = 1024  # in a pass over the data
@@ -26,7 +27,7 @@ class JointLog(Sampler):
         self.episode = torch.from_numpy(np.repeat(np.arange(source.episodes), source.lengths + 1))
         self.starts = torch.from_numpy(source.first_rows)
         self.time = torch.from_numpy(source.elapsed()).long()
-        self.finished = (source.endings != Ending.CUT) | (source.lengths == self.horizon)
+        self.finished = counted(source)
 
         left = (self.horizon - self.time).clamp(min=1)
         clock = torch.stack([2 - 4 * left / self.horizon, 2 / left], 1)

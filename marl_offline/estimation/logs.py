@@ -38,13 +38,15 @@ def within_horizon(data: Dataset) -> Dataset:
     )
 
 
-def episode_limits(data: Dataset) -> tuple[Array, Array]:
-    """The episodes that count, and how long each could have lasted.
+def counted(data: Dataset) -> Array:
+    """`[episode]`: those that finished or reached the horizon, or all if fewer than two did."""
+    whole = (data.endings != Ending.CUT) | (data.lengths == data.lengths.max())
+    return whole | (whole.sum() < 2)
 
-    They are the finished ones, or all if fewer than two are.
-    """
-    finished = np.flatnonzero(data.endings != Ending.CUT)
-    episodes = finished if len(finished) > 1 else np.arange(data.episodes)
+
+def episode_limits(data: Dataset) -> tuple[Array, Array]:
+    """The episodes that count, and how long each could have lasted."""
+    episodes = np.flatnonzero(counted(data))
     limits = np.where(data.endings == Ending.TERMINAL, data.lengths.max(), data.lengths)
     return episodes, limits[episodes]
 

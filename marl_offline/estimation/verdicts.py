@@ -57,7 +57,7 @@ def verdict_on(policy: Policy, judge: Judge) -> Row:
         "effective_steps": effective_size(support.log_ratios[data.is_step]),
         "coverage": support.coverage,
         "covered": support.coverage >= COVERED,
-        "notes": [*_notes(row, support, judge.no_model, obstacle, clash)],
+        "notes": [*_notes(row, support, judge, obstacle, clash), *limit_notes(row)],
         "horizon": int(data.lengths.max()),
         "data_return": judge.data_return,
     }
@@ -75,6 +75,8 @@ def _by_model(policy: Policy, judge: Judge, support: Support) -> tuple[Gains, Ro
         logged, limit = float(found.logged[place]), limits.get(name)
         ends = [float((found.baseline + end)[place]) for end in (found.gain, found.low, found.high)]
         kept = None if limit is None or ends[1] <= limit < ends[2] else ends[2] <= limit
+        if kept and not np.ptp(data.figures[name][data.is_step]):  # a rare cost may lie in wait
+            kept = None
         figures[name] = dict(zip(ENDS, ends, strict=True))
         figures[name] |= {"logged": logged, "limit": limit, "kept": kept}
     by_agent = (own.totals - clone.totals)[..., 0].mean((0, 1))
@@ -104,19 +106,23 @@ def _verdict(row: Row, limits: int) -> str:
 
 
 def _notes(
-    row: Row, support: Support, no_model: str | None, obstacle: str | None, clash: bool
+    row: Row, support: Support, judge: Judge, obstacle: str | None, clash: bool
 ) -> Iterator[str]:
     if support.coverage < COVERED:
         yield (
             f"Up to {1 - support.coverage:.0%} of the choices of {support.weakest} are rare or "
             "absent in the logs."
         )
-    if no_model:
-        yield f"There is no world model, because {no_model}."
+    if judge.no_model:
+        unchecked = " So the limits cannot be checked." * bool(judge.options.limits)
+        yield f"There is no world model, because {judge.no_model}.{unchecked}"
         if obstacle:
             yield f"There is no importance sampling either, because {obstacle}."
     if clash:
         yield "Importance sampling contradicts the model, so the interval covers both."
+
+
+def limit_notes(row: Row) -> Iterator[str]:
     for name, own in limited(row).items():
         if not own["kept"]:
             yield f"'{name}' {'may exceed' if own['kept'] is None else 'exceeds'} its limit."

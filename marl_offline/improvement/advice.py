@@ -36,8 +36,10 @@ def advice(result: Row) -> list[str]:
 
 def _on_the_gain(result: Row) -> Iterator[str]:
     gain, doubts, episodes = result["gain"], result["doubts"], result["episodes"]["verdict"]
+    if result["failed"]:
+        yield f"Training failed for {listed(result['failed'])}. Repeat the command to try again."
     if doubts is None:
-        yield "These observations allow no model, so only a trial can settle it."
+        yield "These observations allow no model, so a trial is the way to learn more."
         return
     if result["gain_low"] > 0:
         return
@@ -45,7 +47,7 @@ def _on_the_gain(result: Row) -> Iterator[str]:
         yield f"There was time for {result['effort']:.0%} of the usual training. Raise minutes."
     cause = max(doubts, key=doubts.get)
     if gain <= 0:
-        yield f"No candidate showed a gain. {EXPLORE}"
+        yield f"The episodes that were set aside show no gain. {EXPLORE}"
     elif cause == "novelty":
         places = [own["name"] for group in result["departures"] for own in group["columns"][:2]]
         yield (

@@ -20,8 +20,22 @@ def ranked(runs: Mapping[str, str], home: Path, logs: Dataset, options: FitOptio
         for name, run in runs.items():
             print(f"Judging {name}", file=sys.stderr)
             found = verdict_on(load_policy(home / run), judge)
+            if options.limits and judge.no_model:  # a gain may come from breaking them
+                found |= dict.fromkeys(GAINS)
             rows.append({"name": name, "run": run} | {k: found[k] for k in (*GAINS, "figures")})
     return sorted(rows, key=shortfall)
+
+
+def heeding(verdict: Row, chosen: Row) -> Row:
+    """A limit does not count as kept if the training episodes, which are more, say otherwise."""
+    for name, own in limited(verdict).items():
+        if own["kept"] and chosen["figures"][name]["value"] > own["limit"]:
+            own["kept"] = None
+            verdict["notes"].append(
+                f"The training episodes suggest that '{name}' exceeds its limit."
+            )
+            verdict["verdict"] = "worse" if verdict["verdict"] == "worse" else "unproven"
+    return verdict
 
 
 def shortfall(row: Row) -> tuple[float, float]:

@@ -20,7 +20,7 @@ from marl_offline.estimation.verdicts import Row, verdict_on
 from marl_offline.experiments.sweep import sweep
 from marl_offline.files import PathLike, write_text
 from marl_offline.improvement.advice import advice
-from marl_offline.improvement.choice import ranked
+from marl_offline.improvement.choice import heeding, ranked
 from marl_offline.improvement.config import ImproveConfig
 from marl_offline.improvement.evidence import evidence
 from marl_offline.improvement.folder import ImproveFolder, read, write
@@ -55,8 +55,9 @@ def improve(data: DataSource, out: PathLike, **options: Unpack[ImproveKeywords])
             folder.begin(identity, plan := fresh or _plan(train, config, started))
         settings = plan.judging() | config.model_dump(include={"limits", "probabilities", "seed"})
         judged_as = FitOptions.parse(settings)
-        if not folder.choice.exists():
+        if len(read(folder.choice) or ()) < len(plan.steps):  # a failed candidate is tried again
             runs = _trained(train, config, plan, folder)
+            folder.result.unlink(missing_ok=True)
             write(folder.choice, ranked(runs, folder.path, train, judged_as))
         if not (folder.result.exists() and folder.policy.exists()):
             _conclude(read(folder.choice), train, held, judged_as, plan, folder)
@@ -140,9 +141,10 @@ def _conclude(
     print(f"Judging {chosen['name']} on {held.episodes} unseen episodes", file=sys.stderr)
     policy = load_policy(folder.path / chosen["run"])
     with judging(held, options, None) as judge:
-        result = verdict_on(policy, judge) | evidence(policy, judge)
+        result = heeding(verdict_on(policy, judge), chosen) | evidence(policy, judge)
     result |= {"chosen": chosen["name"], "run": chosen["run"], "candidates": candidates}
     result |= {"episodes": {"training": train.episodes, "verdict": held.episodes}}
-    result |= {"effort": plan.effort}
+    failed = sorted(plan.steps.keys() - {own["name"] for own in candidates})
+    result |= {"effort": plan.effort, "failed": failed}
     policy.save(folder.policy)
     write(folder.result, result | {"advice": advice(result)})

@@ -63,7 +63,7 @@ def _between(row: Row, low: str, high: str, signed: bool = False) -> str:
 
 def _summary(result: Row) -> Iterator[str]:
     if (gain := result["gain"]) is None:
-        yield tag("p", "Its return could not be estimated, so it only imitates the logs.")
+        yield tag("p", "Its return could not be estimated from the episodes that were set aside.")
     else:
         yield tag(
             "p",
@@ -169,14 +169,17 @@ def _model(result: Row) -> Iterator[str]:
 def _method(result: Row) -> Iterator[str]:
     episodes = result["episodes"]
     yield tag("h2", "How it was chosen")
+    reason = "it has the highest lower end. That comparison may flatter it"
+    if result["candidates"][0]["gain"] is None:
+        reason = "it only imitates the logs, which is safest where nothing can be estimated"
+    elif limited(result):
+        reason = f"of those that come nearest to the limits, {reason}"
+    failed = f" Training failed for {listed(result['failed'])}." * bool(result["failed"])
     yield tag(
         "p",
         f"These candidates were trained and compared on {episodes['training']:,} episodes, and "
-        f"'{result['chosen']}' was chosen: "
-        + "of those that come nearest to the limits, "
-        * bool(limited(result))
-        + "it has the highest lower end. Those comparisons may flatter it. Everything above comes "
-        f"from {episodes['verdict']:,} other episodes, which played no part in the choice.",
+        f"'{result['chosen']}' was chosen: {reason}. Everything above comes from "
+        f"{episodes['verdict']:,} other episodes, which played no part in the choice.{failed}",
     )
     rows = [
         [own["name"], number(own["gain"], True), _between(own, "gain_low", "gain_high", True)]

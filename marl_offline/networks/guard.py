@@ -19,7 +19,7 @@ MOST_WEIGHTS = 1 << 20
 
 
 class Guard(nn.Module):
-    """Reads scaled `[batch, agent, width]` observations. Agents may share one set of limits."""
+    """Reads standardised `[batch, agent, width]` observations. Agents may share their limits."""
 
     BY_COLUMN = ("guard.low", "guard.high", "guard.centre")
 

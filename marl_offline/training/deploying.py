@@ -56,7 +56,7 @@ def _guard(algorithm: Algorithm) -> Guard:
         GUARD_ROWS, max(LEAST_SAMPLE_ROWS, SAMPLE_VALUES // sampler.data.observations[0].size)
     )
     rows = torch.from_numpy(spaced_rows(sampler.data.rows, most))
-    seen = sampler.scaling.observe(sampler.tensors["observations"][rows]).cpu()
+    seen = sampler.scaling.observation(sampler.tensors["observations"][rows]).cpu()
     present = sampler.tensors["present"][rows].cpu()
     if layout.any_size:
         seen, present = seen.flatten(0, 1)[:, None], present.flatten()[:, None]

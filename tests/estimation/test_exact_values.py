@@ -174,3 +174,20 @@ def test_without_a_model_only_importance_sampling_gives_a_verdict():
     (row,) = mo.estimate(policies[0], data[:40], **QUICK | {"model": False})
     assert (row["value"], row["gain_low"], row["verdict"]) == (None, None, "unproven")
     assert "no importance sampling either" in row["notes"][-1]
+
+
+def test_a_cost_that_was_never_logged_is_not_shown_to_be_kept():
+    policies, data = costly_game(300)
+    data = data.changed(figures={"fuel": 0 * data.figures["fuel"]})
+    (row,) = mo.estimate(policies[0], data, limits={"fuel": 1}, **QUICK)
+    assert (row["gain_low"] > 0, row["verdict"]) == (True, "unproven")
+
+
+def test_episodes_that_are_cut_at_the_horizon_count():
+    short, long = (
+        episodes_of([([(0, 0, 1)] * n, 0)] * 50, Discrete(n=2), 1, end)
+        for n, end in [(1, Ending.TERMINAL), (3, Ending.CUT)]
+    )
+    data = mo.load_dataset([short, long])
+    (row,) = mo.estimate(lookup(data.team, [[0]]), data, **QUICK | {"model": False})
+    assert (row["value"], row["gain"]) == pytest.approx((2, 0), abs=0.01)

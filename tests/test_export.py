@@ -25,8 +25,9 @@ onnxruntime = pytest.importorskip("onnxruntime")
 pytest.importorskip("onnxscript")
 
 REMEMBERING = {"recurrent": True, "last_action": True, "sharing": "grouped", "activation": "silu"}
-# Policies that choose with a critic. The other tests export each kind of `Actor`.
+# Policies that choose with a critic, or from noise. The other tests export each kind of `Actor`.
 SELECTING = [(algo, kind) for algo in ("bcq", "emaq") for kind in ("discrete", "continuous")]
+SELECTING += [("fql", "continuous")]
 
 
 def policy_for(algo, kind, **options):

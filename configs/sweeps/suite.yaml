@@ -115,10 +115,10 @@ datasets:
     reference: {random: -2.07, expert: 1.4}
     settings: {eval_episodes: 300}
 grid:
-  algo: [bc, icq, mb_icq, omiga, cfcql, maddpg_cql, omar, qmix_bcq, qmix_cql,
-         awac, bcq, bear, brac, cql, edac, emaq, inac, iql, rebrac, sac_n, td3_bc,
+  algo: [bc, icq, mb_icq, omiga, cfcql, maddpg_cql, omar, qmix_bcq, qmix_cql, b3c, comadice,
+         awac, bcq, bear, brac, cql, edac, emaq, fql, inac, iql, rebrac, sac_n, td3_bc,
          abm, awr, bail, coil, marwil]
 exclude:
   - {algo: [qmix_bcq, qmix_cql], tag: continuous}
-  - {algo: edac, tag: discrete}
+  - {algo: [edac, fql], tag: discrete}
 seeds: 3

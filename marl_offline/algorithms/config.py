@@ -231,9 +231,9 @@ class MixingConfig(TargetConfig):
     """The further options of algorithms that mix their agents' values."""
 
     mixer: Fixed[Annotated[str, BeforeValidator(_mixer_name)]] = "auto"
-    """How agents' values make the team's: `linear`, `pooled`, `abs_linear`, `vdn`, `qmix`, `none`
-    or [your own](networks.md#critics-and-mixers). `auto` is the paper's way, or `none` for own
-    rewards."""
+    """How agents' values make the team's: `linear`, `pooled`, `abs_linear`, `vdn`, `qmix`,
+    `nonmonotonic`, `none` or [your own](networks.md#critics-and-mixers). `auto` is the paper's way,
+    or `none` for own rewards."""
     mixer_hidden: Count = 64
     """The width of the mixer's hypernetworks."""
     mixer_width: Count = 32

@@ -1,5 +1,6 @@
 """Networks for a team. They alone know how weights are shared between agents."""
 
-from marl_offline.networks import actors, generators, selectors
+from marl_offline.networks import actors, flows, generators, selectors
 
-__all__ = ["actors", "generators", "selectors"]  # imported here so that policy files can name them
+# Imported here so that policy files can name them.
+__all__ = ["actors", "flows", "generators", "selectors"]

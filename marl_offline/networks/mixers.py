@@ -17,7 +17,7 @@ from marl_offline.networks.layers import MLP, join
 from marl_offline.networks.specs import NetworkSpec, TeamSpec
 from marl_offline.plugins import Registry
 
-BUILT_IN = ("linear", "pooled", "abs_linear", "vdn", "qmix", "none")
+BUILT_IN = ("linear", "pooled", "abs_linear", "vdn", "qmix", "nonmonotonic", "none")
 MIXERS = Registry("mixer", nn.Module)  # a user's own
 
 
@@ -166,10 +166,12 @@ class QMIX(nn.Module):
     """`Q_tot = |W2(s)| · elu(|W1(s)| q + b1(s)) + v(s)`. Credit is `|W1| |W2|`, normalised.
 
     It starts as `Σ Q_i`. A random function of the state would be noise to agents' own values.
+    Unless it is `monotonic`, the weights keep their signs.
     """
 
-    def __init__(self, layout: TeamSpec, hidden: int, width: int) -> None:
+    def __init__(self, layout: TeamSpec, hidden: int, width: int, monotonic: bool = True) -> None:
         super().__init__()
+        self.monotonic = monotonic
         self.first = StateFunction(layout, hidden, layout.agents * width)
         self.first_bias = StateFunction(layout, width)
         self.second = StateFunction(layout, hidden, width)
@@ -182,8 +184,10 @@ class QMIX(nn.Module):
 
     def forward(self, steps: Steps) -> Mixing:
         state = steps.state.contiguous()
-        first = self.first(state).abs().unflatten(-1, (steps.present.shape[-1], -1))
-        second = self.second(state).abs()
+        first = self.first(state).unflatten(-1, (steps.present.shape[-1], -1))
+        second = self.second(state)
+        sizes = first.abs(), second.abs()
+        first, second = sizes if self.monotonic else (first, second)
         first_bias, second_bias = self.first_bias(state), self.second_bias(state)
 
         def parts(values: Tensor) -> Tensor:
@@ -197,7 +201,7 @@ class QMIX(nn.Module):
             hidden = F.elu((parts(values).sum(-2) + first_bias)[..., None, :] + parts(changes))
             return (hidden * second[..., None, :]).sum(-1) + second_bias
 
-        return Mixing(mix, _path_shares(first, second, steps.present), shift)
+        return Mixing(mix, _path_shares(*sizes, steps.present), shift)
 
 
 def make_mixer(name: str, layout: TeamSpec, hidden: int, width: int, bias: bool) -> nn.Module:
@@ -209,6 +213,6 @@ def make_mixer(name: str, layout: TeamSpec, hidden: int, width: int, bias: bool)
         return LinearMixer(layout, hidden, bias)
     if name == "abs_linear":
         return AbsLinearMixer(layout, width, bias)
-    if name == "qmix":
-        return QMIX(layout, hidden, width)
+    if name in ("qmix", "nonmonotonic"):
+        return QMIX(layout, hidden, width, monotonic=name == "qmix")
     return VDN() if name == "vdn" else NoMixer()

@@ -25,6 +25,7 @@ VARIANTS = {
     "cql": [
         {"variant": "rho", "budget": 1.0, "returns": "retrace"},
         {"variant": "var", "max_backup": True},
+        {"calibrate": True},
         {"variant": "rho_code", "returns": "n_step"},
     ],
     "brac": [
@@ -36,6 +37,7 @@ VARIANTS = {
     "abm": [{"prior": "bm", "improvement": "svg"}, {"budget": 0}],
     "cfcql": [{"focus": 1.0, "mixer": "linear", "returns": "lambda"}],
     "qmix_bcq": [{"threshold": 0}],
+    "rebrac": [{"advantage_weighting": 2}],
     "bail": [{"selection": "ratio"}],
     "awac": [{"weighting": "batch_softmax", "returns": "lambda"}],
 }
@@ -82,6 +84,7 @@ REACHES = {  # the networks that a loss may move, besides the one of its own nam
     "company": ["coordination"],
     "critic": ["mixer", "q.online"],
     "decay": ["envelope"],
+    "dual": ["mixer", "value"],
     "diversity": ["q.online"],
     "improvement": ["actor"],
     "legal": ["model"],
@@ -261,4 +264,4 @@ def test_refusals_name_the_reason():
     with pytest.raises(mo.InputError, match="one model of the whole team"):
         mo.train(algo="mb_icq", data=awkward("discrete"), **ISOLATED)
     limited = [k for k, a in BUILT_IN.items() if len(a.actions) < 2 and a.learns_from == "logs"]
-    assert limited == ["edac", "qmix_bcq", "qmix_cql"]
+    assert limited == ["edac", "fql", "qmix_bcq", "qmix_cql"]

@@ -30,13 +30,15 @@ OTHER_VALUES = {
     "penalty": 0.1, "weight_decay": 1, "optimiser_epsilon": 0.1, "acting": 0.5,
     "layer_norm": True, "target_rate": 0.5, "temperature": 0.07, "cloning": 0.5,
     "anchoring": 5, "model_hidden": [5], "model_memory": 1, "spread": 0.3,
-    "limits": {"cost": 0}, "early_focus": 3, "target_temperature": 0.1,
+    "limits": {"cost": 0}, "early_focus": 3,
+    "advantage_weighting": 2, "ceiling": 0, "target_temperature": 0.1,
 }  # fmt: skip
 NEEDS = {  # settings without which an option has nothing to act on
     "rounds": {"steps": 30, "pretraining": 0.6, "learning_rate": 0.3},
     "length_layer": {"hidden": (8, 8)},
     "optimiser": {"hidden": (16, 16)},
     "backbone_args": {"backbone": "toys:Dense"},
+    "expectile": {"advantage_weighting": 2},
     "burn_in": {"recurrent": True},
     "trace": {"returns": "lambda"},
     "mixer_width": {"mixer": "qmix"},

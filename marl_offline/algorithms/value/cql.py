@@ -5,6 +5,9 @@
 R is a soft maximum of Q over actions, in one of the paper's three forms. Continuous actions use
 a SAC actor that starts by cloning. Discrete actions use Double DQN and exact sums, and act
 greedily; there `rho` weighs by `softmax Q`, and `var` is our adaptation with a constant factor.
+
+With `calibrate` it is Cal-QL (Nakamoto et al., 2023): in R, the policy's actions count as at least
+the behaviour's value, so the penalty never pushes them below it. That value is fitted by TD.
 """
 
 import math
@@ -22,11 +25,11 @@ from marl_offline.algorithms.parts.conservative import penalty_losses, proposals
 from marl_offline.algorithms.parts.multiplier import Multiplier
 from marl_offline.algorithms.parts.q_learning import QLearning
 from marl_offline.algorithms.parts.soft_actor import Temperature
-from marl_offline.data.batching.batch import Batch
+from marl_offline.data.batching.batch import Batch, Steps
 from marl_offline.maths.distributions import Distribution, certain, choices
 from marl_offline.maths.masked import exclude
 from marl_offline.networks.actors import Actor
-from marl_offline.networks.critics import ActionValues
+from marl_offline.networks.critics import ActionValues, Value
 from marl_offline.networks.recipes import Deployable
 from marl_offline.networks.selectors import Greedy, greedy
 from marl_offline.settings import Count, NonNegative, Positive
@@ -51,6 +54,9 @@ class CQLConfig(ReturnsConfig):
     """The weight of cloning in the continuous actor's loss, as in `sac_n`. 0 is the paper's."""
     warm_up: Early = 0.04
     """The share of the run in which the continuous actor only clones."""
+    calibrate: bool = False
+    """Keep the penalty from pushing values below the behaviour's, which is Cal-QL. It suits runs
+    that will be fine-tuned."""
 
 
 class CQL(Algorithm):
@@ -65,6 +71,9 @@ class CQL(Algorithm):
         config, layout = self.config, self.layout
         self.q = QLearning(self, ensemble=1 if layout.discrete else 2, acts=layout.discrete)
         self.multiplier = Multiplier(layout, limits=(-10.0, math.log(1e6)))
+        if config.calibrate:
+            self.reference = Value(layout, config.critic_shape())
+            self.target_reference = self.target_of(self.reference)
         if not layout.discrete:
             self.actor = Actor(layout, config.shape(), squashed=True)
             self.temperature = Temperature(layout, config.temperature)
@@ -76,9 +85,11 @@ class CQL(Algorithm):
     def phases(self) -> list[Phase]:
         config = self.config
         lagrange = {} if config.budget is None else {self.multiplier: config.critic_rate}
+        critics = self.q.rates | lagrange
+        critics |= {self.reference: config.critic_rate} if config.calibrate else {}
         if self.layout.discrete:
-            return [Phase([Update(self.discrete_losses, self.q.rates | lagrange)])]
-        critic = Update(self.critic_losses, self.q.rates | lagrange)
+            return [Phase([Update(self.discrete_losses, critics)])]
+        critic = Update(self.critic_losses, critics)
         rates = {self.actor: config.learning_rate, self.temperature: config.learning_rate}
         return [
             Phase([critic, Update(partial(self.actor_losses, cloning=cloning), rates)], share)
@@ -92,7 +103,7 @@ class CQL(Algorithm):
             next_values = self.q.target(ahead)
             chosen = greedy(self.q.online(ahead))
         values = self.q.online(now)
-        table = values(actions)
+        table = self._calibrated(values(actions), now, actions != now.actions)
         if self.config.variant == "var":
             soft_max = self._mean_plus_deviation(table, legal / legal.sum(0))
         elif self.config.variant == "rho":
@@ -125,10 +136,18 @@ class CQL(Algorithm):
             shares = torch.full_like(log_densities[:count], 1 / count)
             return self._mean_plus_deviation(values(uniform), shares)
         if variant == "rho":
-            return values(own).logsumexp(1) - math.log(count)
+            return self._calibrated(values(own), batch.now).logsumexp(1) - math.log(count)
+        proposed = torch.arange(len(actions), device=actions.device).view(-1, 1, 1, 1) >= count
+        table = self._calibrated(values(actions), batch.now, proposed)
         if variant == "rho_code":
-            return torch.cat([values(actions), values.logged[:, None]], 1).logsumexp(1)
-        return (values(actions) - log_densities).logsumexp(1)
+            return torch.cat([table, values.logged[:, None]], 1).logsumexp(1)
+        return (table - log_densities).logsumexp(1)
+
+    def _calibrated(self, table: Tensor, steps: Steps, where: Tensor | None = None) -> Tensor:
+        if not self.config.calibrate:
+            return table
+        raised = table.maximum(self.reference(steps)[0].detach())
+        return raised if where is None else torch.where(where, raised, table)
 
     def _mean_plus_deviation(self, table: Tensor, shares: Tensor) -> Tensor:
         mean = (shares * table).sum(1)
@@ -140,7 +159,11 @@ class CQL(Algorithm):
         penalty = self.config.penalty * gap
         if self.config.budget is not None:
             penalty = self.multiplier.penalty(penalty - self.config.budget)
-        return penalty_losses(batch, gap, penalty)
+        losses = penalty_losses(batch, gap, penalty)
+        if self.config.calibrate:
+            target = batch.target(self.target_reference(batch.next)[0])
+            losses["reference_loss"] = batch.mean((self.reference(batch.now)[0] - target).square())
+        return losses
 
     def actor_losses(self, batch: Batch, cloning: bool) -> Losses:
         policy = self.actor(batch.now)

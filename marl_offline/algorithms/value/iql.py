@@ -7,14 +7,12 @@
 The three losses share one pass, so Q and π see V as it was before the step.
 """
 
-from typing import Annotated
-
 import torch
-from pydantic import Field
 
 from marl_offline.algorithms.base import Algorithm, Losses, Phase, Update
 from marl_offline.algorithms.config import ReturnsConfig
 from marl_offline.algorithms.parts.cloning import cloning_loss
+from marl_offline.algorithms.parts.expectile import Expectile, expectile_loss
 from marl_offline.algorithms.parts.q_learning import QLearning
 from marl_offline.data.batching.batch import Batch
 from marl_offline.maths.weights import capped_exp
@@ -24,7 +22,7 @@ from marl_offline.settings import NonNegative, Positive
 
 
 class IQLConfig(ReturnsConfig):
-    expectile: Annotated[float, Field(gt=0, lt=1)] = 0.7
+    expectile: Expectile = 0.7
     """0.5 evaluates the behaviour; near 1, V nears the best logged action's value."""
     beta: NonNegative = 1.0
     """The inverse temperature on advantages. 0 is cloning."""
@@ -55,9 +53,8 @@ class IQL(Algorithm):
             logged = self.q.target(now).logged.amin(0)
             next_value, next_policy = self.value(batch.next)[0], self.actor(batch.next)
         advantage = logged - self.value(now)[0]
-        asymmetry = (config.expectile - (advantage < 0).float()).abs()
         weights = capped_exp(config.beta * advantage.detach(), config.max_weight)
         return self.q.losses(batch, self.q.online(now), next_value, None, next_policy) | {
-            "value_loss": batch.mean(asymmetry * advantage.square()),
+            "value_loss": expectile_loss(batch, advantage, config.expectile),
             "actor_loss": cloning_loss(self.actor(now), batch, weights),
         }

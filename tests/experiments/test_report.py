@@ -89,6 +89,19 @@ def test_tables_give_the_final_mean_and_spread(invent, logs):
         mo.report(folder.path, baseline="C")
 
 
+def test_latex_marks_the_best_and_its_ties(invent):
+    means = {"far": -50, "best": 1, "near": 0}
+    folder = invent(lambda cell: cell.seed + means[cell.variant], variants=dict.fromkeys(means))
+    mo.report(folder.path, figures=False)
+    lines = (folder.path / "report/returns.tex").read_text("utf-8").splitlines()
+    assert {
+        r"\label{tab:returns}",
+        r"far & $-$49.00 $\pm$ 1.00 \\",
+        r"best & \textbf{2.00 $\pm$ 1.00} \\",
+        r"near & \underline{1.00 $\pm$ 1.00} \\",
+    } <= set(lines)
+
+
 def test_too_few_seeds_are_named(invent):
     made = mo.report(invent(lambda cell: 5, seeds=1).path, figures=False)
     assert "| 5.00 |" in made["markdown"]

@@ -92,3 +92,18 @@ def test_the_area_under_a_profile_is_the_mean(scores):
     shares = statistics.profile(scores, np.arange(-21, 21)).value
     assert (shares[0], shares[-1]) == (1, 0)
     assert shares.sum() - 21 == pytest.approx(statistics.mean(scores).value)
+
+
+def test_ties_with_the_best_follow_holms_steps():
+    noise = np.array([-1.0, 0, 1])
+    samples = [noise + 3, noise + 6, noise - 20, np.array([5.0])]
+    # Alone, the first two differ (p = 0.02). They are tested last, and so still do.
+    assert statistics.leaders(samples) == ([1], [])
+    # A further close pair is tested after them, which halves their limit at least.
+    assert statistics.leaders([*samples, noise + 2.9]) == ([1], [0, 4])
+
+
+def test_equal_methods_are_seldom_told_apart():
+    rng = np.random.default_rng(0)
+    found = (statistics.leaders(list(rng.normal(size=(4, 5)))) for _ in range(200))
+    assert np.mean([len(tied) < 3 for _, tied in found]) <= 0.05

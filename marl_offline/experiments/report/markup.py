@@ -30,6 +30,11 @@ LATEX = {
     "×": r"$\times$",
     **{letter: f"$\\{_greek_name(letter)}$" for letter in "αβγδεζηθικλμνξπρστυφχψω"},
 }
+MARKUP = {"best": r"\textbf", "tied": r"\underline"}
+MARKS_EXPLAINED = (
+    " The best mean is bold. Underlined entries do not differ from it at the 5% level, by Welch's "
+    "test with Holm's correction over all pairs in a column, which needs two seeds."
+)
 
 
 def _markdown(text: str) -> str:
@@ -88,12 +93,17 @@ def _latex(text: str) -> str:
 
 def latex(table: Table) -> str:
     """A float to `\\input`, no wider than the text. It needs booktabs and graphicx."""
-    header, *body = (" & ".join(map(_latex, row)) + r" \\" for row in table.rows)
+    cells = [list(map(_latex, row)) for row in table.rows]
+    for (row, column), mark in table.marks.items():
+        cells[row][column] = f"{MARKUP[mark]}{{{cells[row][column]}}}"
+    header, *body = (" & ".join(row) + r" \\" for row in cells)
+    caption = table.caption + MARKS_EXPLAINED * bool(table.marks)
     return "\n".join(
         [
             r"\begin{table}",
             r"\centering",
-            rf"\caption{{{_latex(table.caption)}}}",
+            rf"\caption{{{_latex(caption)}}}",
+            rf"\label{{tab:{table.name}}}",
             r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
             rf"\begin{{tabular}}{{l{'r' * (len(table.rows[0]) - 1)}}}",
             r"\toprule",

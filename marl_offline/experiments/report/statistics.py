@@ -8,6 +8,7 @@ place have one seed, and so the same first weights and evaluation episodes: they
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import combinations, dropwhile
 
 import numpy as np
 from scipy import stats
@@ -42,6 +43,24 @@ def welch_p(ours: Array, theirs: Array) -> float | None:
         ours.mean(), first, len(ours), theirs.mean(), second, len(theirs), equal_var=False
     )
     return float(test.pvalue)
+
+
+def leaders(samples: Sequence[Array]) -> tuple[list[int], list[int]]:
+    """Those of the highest mean, and the others that a test cannot tell from the first of them.
+
+    The best is picked after the fact, so Holm's correction counts every pair. One value is no
+    ground for a test, and so is never called a tie.
+    """
+    means = np.array([own.mean() for own in samples])
+    best = np.flatnonzero(means == means.max()).tolist()
+    tests = {
+        (i, j): welch_p(samples[i], samples[j]) for i, j in combinations(range(len(samples)), 2)
+    }
+    ordered = sorted((p, pair) for pair, p in tests.items() if p is not None)
+    limits = (1 - LEVEL) / np.arange(len(ordered), 0, -1)
+    undecided = dropwhile(lambda test: test[0][0] <= test[1], zip(ordered, limits, strict=True))
+    tied = {index for (_, pair), _ in undecided if best[0] in pair for index in pair}
+    return best, sorted(tied - {*best})
 
 
 def interquartile_mean(scores: Scores) -> Estimate:

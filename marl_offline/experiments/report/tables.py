@@ -1,9 +1,9 @@
 """What the report's tables say."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from marl_offline.experiments.report.statistics import MIN_SEEDS, Estimate
 from marl_offline.training.runs.values import VALUES
 
 TableRow = dict[str, Any]
+Marks = dict[tuple[int, int], Literal["best", "tied"]]  # by row and column
 DATA_ROW = "The data itself"
 
 
@@ -25,6 +26,7 @@ class Table:
     title: str
     caption: str
     rows: list[list[str]]  # the first is the header
+    marks: Marks = field(default_factory=dict)
 
 
 def run_rows(results: Results) -> list[TableRow]:
@@ -116,13 +118,22 @@ def tables(results: Results, aggregates: list[TableRow], digits: int) -> list[Ta
             f"Reference returns: {_references(results)}."
         )
         rows = _grid(results, results.referenced, results.normalised, places)
-        made.append(Table("scores", "Normalised scores", caption, rows))
+        made.append(
+            Table(
+                "scores",
+                "Normalised scores",
+                caption,
+                rows,
+                _marks(results, results.referenced, results.returns),
+            )
+        )
     rows = _grid(results, list(results.datasets), lambda _, returns: returns, digits)
+    marks = _marks(results, list(results.datasets), results.returns)
     if (metric := results.metric).is_return:
-        made.append(Table("returns", "Returns", final.format("return"), rows))
+        made.append(Table("returns", "Returns", final.format("return"), rows, marks))
     else:
         caption = f"{final.format(metric.label)} {metric.better.capitalize()} is better."
-        made.append(Table("metric", f"Results by {metric.label}", caption, rows))
+        made.append(Table("metric", f"Results by {metric.label}", caption, rows, marks))
     if any(one.estimate for one in results.outcomes) and not any(
         one.evaluation for one in results.outcomes
     ):
@@ -142,14 +153,32 @@ def _mean_and_spread(values: Array, digits: int) -> str:
     return plus_minus(values.mean(), statistics.spread(values), digits)
 
 
+def _marks[Column](
+    results: Results, columns: Sequence[Column], values: Callable[[str, Column], Array]
+) -> Marks:
+    """For a table whose methods follow a header and the data's own row."""
+    marks: Marks = {}
+    for place, column in enumerate(columns, 1):
+        found = {row: values(method, column) for row, method in enumerate(results.methods, 2)}
+        rows = [row for row, own in found.items() if len(own)]
+        if len(rows) > 1:
+            best, tied = statistics.leaders([results.metric.sign * found[row] for row in rows])
+            marks |= {(rows[index], place): "best" for index in best}
+            marks |= {(rows[index], place): "tied" for index in tied}
+    return marks
+
+
 def _groups_table(results: Results, digits: int) -> Table:
     def own(datasets: list[str]) -> str:
         returns = {name: results.datasets[name].mean_return for name in datasets}
         scores = [results.normalised(k, v) for k, v in returns.items() if v is not None]
         return f"{np.mean(scores):z.{digits}f}" if len(scores) == len(datasets) else "-"
 
+    def by_seed(method: str, datasets: list[str]) -> Array:
+        return np.array(list(results.by_seed(method, datasets).values()))
+
     def entry(method: str, datasets: list[str]) -> str:
-        scores = np.array(list(results.by_seed(method, datasets).values()))
+        scores = by_seed(method, datasets)
         return _mean_and_spread(scores, digits) if len(scores) else "-"
 
     names, pools = zip(*results.pools, strict=True)
@@ -159,7 +188,7 @@ def _groups_table(results: Results, digits: int) -> Table:
         f"The mean {results.unit(results.pooled[0])} over each group's datasets: mean ± standard "
         "deviation over the training seeds with a result on all of them."
     )
-    return Table("groups", "Groups", caption, rows)
+    return Table("groups", "Groups", caption, rows, _marks(results, pools, by_seed))
 
 
 def _values_table(results: Results, digits: int) -> Table:

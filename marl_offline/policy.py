@@ -201,6 +201,7 @@ class Policy(nn.Module):
         return torch.where(observations.isfinite(), observations, self.scaling.observation.shift)
 
     def require_guard(self) -> Guard:
+        """The limits of what the logs covered. Policies of format 1 have none."""
         if self.guard is None:
             raise InputError("This policy was stored without a guard. Train it again to get one.")
         return self.guard

@@ -37,6 +37,7 @@ SKIPPED = {
 }
 # Data that a page may take for granted, with its behaviour on `spread`.
 GIVEN = {"data/medium": "medium", "data/expert": "expert", "logs.h5": "medium"}
+SLOW_PAGES = ("decisions", "sweeps")  # they start worker processes
 TRAINING = {"steps": 2, "eval_episodes": 1}
 PLAYING = TRAINING | {"opening_steps": 1, "round_episodes": 1}
 AT_MOST = {
@@ -120,7 +121,11 @@ def run_settings(text):
         assert mo.train("block.yaml").history
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page",
+    [pytest.param(page, marks=[pytest.mark.long] * (page.stem in SLOW_PAGES)) for page in PAGES],
+    ids=lambda page: page.name,
+)
 @pytest.mark.usefixtures("small")
 def test_the_examples_of_a_page_run(page, cli, capsys):
     blocks = list(runnable(page.read_text("utf-8")))

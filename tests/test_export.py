@@ -145,6 +145,7 @@ def test_no_algorithm_deploys_a_part_that_is_not_exported_here():
             assert parts(policy_for(algo, kind).actor.recipe) <= exported, algo
 
 
+@pytest.mark.long
 def test_memory_passes_through_absences(tmp_path):
     policy = policy_for("bear", "continuous", **REMEMBERING)
     about = check_export(policy, tmp_path / "team.onnx", batch=1, present=True)

@@ -91,6 +91,7 @@ def test_repeating_it_changes_nothing_and_other_work_is_refused(done, cli, tmp_p
     assert (settings["out"] / "policy.safetensors").stat().st_mtime_ns == before
 
 
+@pytest.mark.long
 def test_an_interrupted_verdict_is_made_again_alike(done):
     settings, result = done
     (settings["out"] / "result.json").unlink()

@@ -35,7 +35,7 @@ def test_a_path_stays_text(name):
         ({"stepz": 1}, "Unknown setting 'stepz'. Did you mean 'steps'?"),
         ({"sed": 1}, "Did you mean 'seed'?"),
         ({"algo": "icg"}, "Did you mean 'icq'?"),
-        ({"algo": "bc", "expectile": 0.5}, "bc has no setting 'expectile'. These do: iql."),
+        ({"algo": "bc", "expectile": 0.5}, "bc has no setting 'expectile'. These do: iql, rebrac."),
         ({"steps": -1}, "Bad value -1 for 'steps': it should be greater than 0."),
         ({"steps": True}, "for 'steps'"),
         ({"steps": 2.5}, "for 'steps'"),

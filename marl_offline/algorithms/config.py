@@ -82,7 +82,7 @@ class AlgorithmConfig(Settings):
     pooling: Fixed[bool | Literal["auto"]] = "auto"
     """[Keep each agent's share of the work flat](networks.md#large-teams). `auto` does so above 16
     agents, and with `backbone=entities`."""
-    length_layer: Fixed[bool] = False
+    length_layer: Fixed[bool] = True
     """Let the first of several hidden layers measure lengths of learned 2-D vectors."""
     recurrent: bool = False
     """Put a GRU after the first hidden layer, for tasks where an observation is not enough."""

@@ -36,7 +36,8 @@ class Judge:
 
     @property
     def _imitation(self) -> dict[str, Any]:
-        return self.options.model_dump(include={"steps", "hidden", "batch_size", "learning_rate"})
+        own = self.options.model_dump(include={"steps", "hidden", "batch_size", "learning_rate"})
+        return own | {"length_layer": False}
 
     @cached_property
     def behaviour(self) -> Behaviour:

@@ -49,15 +49,16 @@ def cloned():
     return {kind: mean_return("bc", kind) for kind in ("discrete", "continuous")}
 
 
-@pytest.mark.parametrize(
-    ("algo", "kind"),
-    [
-        (name, kind)
-        for name, algorithm in registered().items()
-        for kind in ("discrete", "continuous")
-        if name != "bc" and algorithm.learns_from == "logs" and kind in algorithm.actions
-    ],
-)
+def cases():
+    """`make test` takes one kind of action for each method but ICQ, and the kinds in turn."""
+    for place, (name, algorithm) in enumerate(registered().items()):
+        kinds = [kind for kind in ("discrete", "continuous") if kind in algorithm.actions]
+        for kind in kinds if name != "bc" and algorithm.learns_from == "logs" else ():
+            is_taken = name == "icq" or kind == kinds[place % len(kinds)]
+            yield pytest.param(name, kind, marks=() if is_taken else pytest.mark.long)
+
+
+@pytest.mark.parametrize(("algo", "kind"), list(cases()))
 def test_beats_cloning(algo, kind, cloned):
     assert cloned[kind] < 0.5
     assert mean_return(algo, kind) > cloned[kind] + 0.25

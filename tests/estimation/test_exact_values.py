@@ -13,11 +13,14 @@ from marl_offline.estimation.joint import JointLog
 from marl_offline.estimation.weighting import Weighting
 from marl_offline.networks.recipes import Deployable
 
+LONG = pytest.mark.long
 CORRELATED = [0.35, 0.15, 0.15, 0.35]  # no product of the agents' own chances gives this
 TABLES = [[[0, 0], [1, 1], [0, 0]], [[1, 1], [0, 0], [0, 1]], [[1, 0], [1, 1], [1, 1]]]
 
 
-@pytest.mark.parametrize(("ending", "cut"), [(0, 0), (0.3, 0), (0, 0.15)])
+@pytest.mark.parametrize(
+    ("ending", "cut"), [(0.3, 0), pytest.param(0, 0, marks=LONG), pytest.param(0, 0.15, marks=LONG)]
+)
 def test_both_estimates_match_backward_induction(ending, cut):
     game = Game.random(0, ending)
     data = game.log(4000, CORRELATED, cut=cut)
@@ -32,6 +35,7 @@ def test_both_estimates_match_backward_induction(ending, cut):
         assert abs(own["value"] - value) < own["high"] - own["low"] < value / 5
 
 
+@pytest.mark.long
 def test_intervals_hold_the_true_value_and_narrow_with_data():
     game, held, widths = Game.random(0, 0.2, limit=2), [], {150: [], 3000: []}
     policies = [lookup(game.team, table) for table in TABLES]
@@ -91,6 +95,7 @@ class Alternating(Deployable):
         return steps.observations[..., -2].long()  # 1 after a 0
 
 
+@pytest.mark.long
 def test_a_policy_remembers_its_own_last_action():
     moves = np.random.default_rng(0).integers(2, size=(500, 2))
     data = episodes_of(
@@ -100,6 +105,7 @@ def test_a_policy_remembers_its_own_last_action():
     assert mo.estimate(policy, data, **QUICK)[0]["value"] == pytest.approx(1, abs=0.1)
 
 
+@pytest.mark.long
 def test_a_recurrent_policy_gets_credit_for_what_it_remembers():
     def recall(answers):
         """The first observation is a cue, and the third step pays for repeating it."""
@@ -113,6 +119,7 @@ def test_a_recurrent_policy_gets_credit_for_what_it_remembers():
     assert [row["value"] for row in rows] == pytest.approx([1, 0.5], abs=0.08)
 
 
+@pytest.mark.long
 def test_a_model_follows_a_path_and_its_endings():
     """A path of three states, on which only `(1, 1)` goes on, and `(0, 1)` ends the episode."""
     moves = np.eye(4)[[[0, 3, 0, 1], [1, 3, 0, 2], [2, 3, 1, 2]]]
@@ -176,6 +183,7 @@ def test_without_a_model_only_importance_sampling_gives_a_verdict():
     assert "no importance sampling either" in row["notes"][-1]
 
 
+@pytest.mark.long
 def test_a_cost_that_was_never_logged_is_not_shown_to_be_kept():
     policies, data = costly_game(300)
     data = data.changed(figures={"fuel": 0 * data.figures["fuel"]})

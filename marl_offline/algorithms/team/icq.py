@@ -55,6 +55,7 @@ FINITE = 1e20  # what bounds ρ without `max_weight`
 
 class ICQConfig(MixingConfig):
     steps: Count = 4000
+    length_layer: Fixed[bool] = False
 
     # The paper's options
     temperature: Positive = 0.75

@@ -50,7 +50,10 @@ def shipped(algo):
 
 
 def marks(name, kind):
-    """`make test` takes one kind of action for each method but ICQ, and the kinds in turn."""
+    """`make test` takes one kind of action for each method but ICQ, and the kinds in turn.
+
+    It leaves the variants of those methods to `make test-all`.
+    """
     kinds = sorted(BUILT_IN[name].actions)
     is_taken = name == "icq" or kind == kinds[sorted(BUILT_IN).index(name) % len(kinds)]
     return () if is_taken else pytest.mark.long
@@ -61,7 +64,7 @@ CASES = [
         name,
         kind,
         variant,
-        marks=marks(name, kind),
+        marks=marks(name, kind) if name == "icq" or "hidden" in variant else pytest.mark.long,
         id="-".join([name, kind, *map(str, variant.values())]),
     )
     for name, algorithm in BUILT_IN.items()

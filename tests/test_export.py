@@ -254,6 +254,7 @@ def test_a_team_is_replaced_by_one_agent_and_no_other_file_is(
     ("algo", "kind", "acting", "name"),
     [("bc", "multi_discrete", 0.5, "team.onnx"), ("bcq", "discrete", "sample", "team.pt2")],
 )
+@pytest.mark.long
 def test_a_sampling_policy_acts_alike_on_the_same_noise(algo, kind, acting, name, tmp_path):
     policy = policy_for(algo, kind)
     written = mo.export(policy, tmp_path / name, acting=acting)

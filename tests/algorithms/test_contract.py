@@ -71,8 +71,9 @@ CASES = [
     for kind in algorithm.actions
     for variant in [shipped(name), *VARIANTS.get(name, [])]
 ]
+SAVED = ("bail", "bc", "bcq", "brac", "coil", "fql", "icq", "mb_icq")  # in `make test`
 DEFAULTS = [
-    pytest.param(name, kind, marks=marks(name, kind))
+    pytest.param(name, kind, marks=marks(name, kind) if name in SAVED else pytest.mark.long)
     for name, algorithm in BUILT_IN.items()
     for kind in algorithm.actions
 ]

@@ -14,6 +14,7 @@ BRIEF = {"steps": 10, "hidden": [8], "ensemble": 2}
 BRIEF |= {"model": {"steps": 2, "hidden": [8], "play": 100}}
 
 
+@pytest.mark.long
 def test_cells_without_an_environment_are_ranked_on_held_out_episodes(tiny, tmp_path, cli):
     data, out = tmp_path / "data", tmp_path / "out"
     mo.collect("spread", "medium", episodes=24, out=data)

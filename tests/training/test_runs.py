@@ -70,6 +70,7 @@ def test_a_seed_repeats_a_run_however_often_it_is_evaluated(data):
     assert not same_weights(plain, mo.train(**SMALL, data=data, seed=1))
 
 
+@pytest.mark.long
 def test_a_killed_run_resumes_to_the_weights_of_an_unbroken_one(data, tmp_path):
     data.save(tmp_path / "data")
     settings = {"algo": "icq", "data": tmp_path / "data", "hidden": [8], "batch_size": 8}

@@ -215,7 +215,9 @@ class Policy(nn.Module):
         """What is wrong with the observation of each agent that raises an alarm."""
         raw, origin = torch.from_numpy(flat), self.origin.get("data") or {}
         alarmed = self.alarms(raw[None])[0].nonzero()[:, 0].tolist()
-        outside = self.require_guard().outside(self.scaling.observation(raw)) if alarmed else raw
+        if not alarmed:
+            return {}
+        outside = self.require_guard().outside(self.scaling.observation(raw))
         return {
             self.team.names[i]: reason(raw[i], outside[i], column_names(origin, self.team, i))
             for i in alarmed

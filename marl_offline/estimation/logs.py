@@ -59,7 +59,7 @@ def step_values(data: Dataset) -> Iterable[Array]:
 def logged_totals(data: Dataset) -> Array:
     """`[episode, agent, quantity]` sums of `step_values`, for the episodes that count."""
     sums = [np.add.reduceat(own, data.first_rows, dtype=float) for own in step_values(data)]
-    return np.stack(sums, -1)[episode_limits(data)[0]]
+    return np.stack(sums, -1)[counted(data)]
 
 
 def without_probabilities(data: Dataset, name: str | None) -> tuple[Dataset, Array | None]:

@@ -59,11 +59,6 @@ def squash(values: Tensor) -> Tensor:
     return inner.addcmul_(beyond.sign(), beyond.abs().clamp_(max=LARGEST).log1p_())
 
 
-def unsquash(values: Tensor) -> Tensor:
-    inner = values.clamp(-LINEAR, LINEAR)
-    return inner + values.sign() * (values - inner).abs().expm1()
-
-
 class Scaling(nn.Module):
     low: Tensor
     high: Tensor

@@ -29,15 +29,28 @@ from marl_offline.networks.mixers import make_mixer
 EXACT = LARGE | {"weight_decay": 0, "optimiser": "adam"}
 
 
-@pytest.mark.parametrize("alpha", [0.5, 3])
-def test_comadice_clones_by_the_soft_chi_squared_ratio(alpha):
+def soft_chi_squared_policy(alpha):
     def ratios(value):
         y = (REWARDS - value) / alpha
         return np.where(y < 0, np.exp(y), y + 1)
 
-    expected = MU * ratios(brentq(lambda value: MU @ ratios(value) - 1, -9, 9))
+    return MU * ratios(brentq(lambda value: MU @ ratios(value) - 1, -9, 9))
+
+
+@pytest.mark.parametrize("alpha", [0.5, 3])
+def test_comadice_clones_by_the_soft_chi_squared_ratio(alpha):
     found = policy_of(trained("comadice", BANDIT, temperature=alpha, **EXACT))
-    assert found == pytest.approx(expected, abs=0.02)
+    assert found == pytest.approx(soft_chi_squared_policy(alpha), abs=0.02)
+
+
+def test_comadice_weighs_the_start_of_an_episode_like_the_rest():
+    """The choice pays a step later, so its divergence counts at two steps."""
+    pulls = np.repeat([0, 1, 2], [6, 3, 1])
+    delayed = episodes_of(
+        [([(0, a, 0), (1 + a, 0, REWARDS[a])], 0) for a in pulls], Discrete(n=3), 4
+    )
+    found = policy_of(trained("comadice", delayed, temperature=1, discount=0.99, **EXACT))
+    assert found == pytest.approx(soft_chi_squared_policy(2), abs=0.02)
 
 
 @pytest.mark.parametrize(("ceiling", "value"), [(1, 1.9), (100, 10)])

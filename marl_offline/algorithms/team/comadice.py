@@ -1,12 +1,13 @@
 """ComaDICE: stationary distribution correction for a team (ICLR 2025).
 
     e   = r + γ M(ν(s+)) - M(ν(s))           M is a linear mixer
-    L_ν = (1 - γ) M(ν(s_0)) + α f*(e / α)    f is the soft χ² divergence
+    L_ν = α f*(e / α) - e                    f is the soft χ² divergence
     L_Q = (M(q(s, a)) - r - γ M(ν(s+)))²
     L_π = -w log π_i(a_i | h_i),             w = f'⁻¹((M(q) - M(ν)) / α)
 
-So w is the ratio of the best policy's visits to the logged ones. Every logged state counts as a
-start s_0, and 1 - γ includes the chance of ending, so that w averages 1.
+So w is the ratio of the best policy's visits to the logged ones. The paper has (1 - γ) M(ν(s_0))
+in place of -e. Logs are not discounted, so we take the starts s_0 that make w = 1 possible: each
+logged state's visits less γ times its arrivals. Their term sums to that of -e, plus a constant.
 """
 
 import torch
@@ -17,7 +18,6 @@ from marl_offline.algorithms.base import Losses, Phase, Update
 from marl_offline.algorithms.parts.cloning import cloning_loss
 from marl_offline.algorithms.parts.team_q import MixerConfig, TeamQ
 from marl_offline.data.batching.batch import Batch
-from marl_offline.maths.masked import agent_mean
 from marl_offline.networks.actors import Actor
 from marl_offline.networks.critics import Value
 from marl_offline.settings import Positive
@@ -49,8 +49,8 @@ class ComaDICE(TeamQ):
         alpha, values = self.config.temperature, self.together(batch.now)
         both = self.mixer(batch.both)(self.value(batch.both)[0])
         now, ahead = both[:, :-1], both[:, 1:]
-        starting = agent_mean(1 - batch.discount, batch.valid)
-        dual = starting * now + alpha * conjugate((batch.target(ahead) - now) / alpha)
+        error = batch.target(ahead) - now
+        dual = alpha * conjugate(error / alpha) - error
         weights = F.elu((values.logged[0] - now) / alpha) + 1
         return self.q.losses(batch, values, ahead.detach()) | {
             "dual_loss": batch.mean(dual),

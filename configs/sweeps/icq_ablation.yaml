@@ -52,8 +52,6 @@ variants:
   no centring: {centre_rewards: false}
   batch softmax: {normaliser: batch, target_temperature: 1000}
   λ-returns: {trace: 0.75}
-  with length layer: {length_layer: true}
-  with early focus: {early_focus: 3.5}
 exclude:  # where the variant changes nothing
   - {variant: logged policy, data: [hopper medium, halfcheetah 2x3 medium]}
   - {variant: [no coordination, no centring], data: hopper medium}

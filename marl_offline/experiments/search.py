@@ -104,7 +104,7 @@ class Search:
         runs = sum(len(study.cells) for study in self.studies)
         return runs * self.search.trials * len(self.search.tuning_seeds)
 
-    def run(self, train: Callable[[list[Cell]], dict[str, Record]]) -> None:
+    def run(self, train: Callable[[list[Cell]], dict[str, Record]]) -> list[Tuning]:
         """`train` gives each cell's record by its name, and skips those that are done."""
         while asked := [(study, values) for study in self.studies for values in study.propose()]:
             cells = {cell.name: cell for study, values in asked for cell in study.runs(values)}
@@ -125,6 +125,7 @@ class Search:
                         error=next((record.error for record in own if record.error), ""),
                     )
                 )
+        return [study.outcome for study in self.studies]
 
     def _score(self, cell: Cell, record: Record) -> float | None:
         """The final policy's return, or without an environment the lower end of its estimate."""

@@ -9,8 +9,8 @@ from typing import Any, Unpack
 from marl_offline.console import progress_bar
 from marl_offline.data.text import printable
 from marl_offline.errors import DataWarning, InputError
-from marl_offline.experiments.folder import Plan, Record, SweepFolder
-from marl_offline.experiments.plan.cells import Cell, expand
+from marl_offline.experiments.folder import Plan, Record, SweepFolder, Tuning
+from marl_offline.experiments.plan.cells import Cell
 from marl_offline.experiments.plan.planning import Planner
 from marl_offline.experiments.plan.spec import SweepSpec
 from marl_offline.experiments.report.ranking import ranking_rows
@@ -40,24 +40,12 @@ def sweep(
         raise InputError("The setting 'out' is required: the folder of the sweep.")
     folder = SweepFolder(Path(spec.out))
     folder.refuse_other_files()
-    search = Search(spec.search, *expand(spec)) if spec.search else None
-    if search and not search.studies:
-        if not (spec.only or spec.exclude):
-            raise InputError("'search' has nothing to tune. Give it, or a variant, a 'space'.")
-        search = None
     planner = Planner(spec, folder)
-    plan, ran = planner.plan(), 0
-    if search:
-        if not spec.estimate and not all(
-            cell.settings["env"] for cell in search.cells if cell.space
-        ):
-            raise InputError("A search needs scores, from an environment or from 'estimate'.")
-        Planner(spec, folder, search.extreme_cells()).plan()
+    plan, search, ran = planner.plan(), _checked_search(spec, planner), 0
     if dry_run and search:
         with suppress(InputError):  # there is no earlier plan
             if known := folder.read_plan().tunings:
-                plan = Planner(spec, folder, search.winning_cells(known)).plan()
-                plan.tunings = known
+                _, plan = _winners(planner, search, known)
         return _summary(folder, plan, ran) | {"most_tuning_runs": search.most_runs}
     if dry_run:
         return _summary(folder, plan, ran)
@@ -71,8 +59,8 @@ def sweep(
         return {cell.name: folder.cell(cell.name).current(cell.identity) for cell in plan.cells}
 
     def try_out(trials: list[Cell]) -> dict[str, Record]:
-        planner = Planner(spec, folder, trials)
-        return train(planner, planner.plan())
+        own = planner.with_cells(trials)
+        return train(own, own.plan())
 
     with folder.locked():
         if not (search and folder.plan.exists()):  # an earlier search's results stay until then
@@ -80,16 +68,32 @@ def sweep(
         if planner.collect():
             plan = planner.plan()
         if search:
-            search.run(try_out)
-            tunings = [study.outcome for study in search.studies]
-            planner = Planner(spec, folder, search.winning_cells(tunings))
-            plan = planner.plan()
-            plan.tunings = tunings
+            planner, plan = _winners(planner, search, search.run(try_out))
         folder.write_plan(plan)
         for note in twin_notes(Results(folder, plan)):
             warnings.warn(note, DataWarning, stacklevel=2)
         train(planner, plan)
     return _summary(folder, plan, ran)
+
+
+def _checked_search(spec: SweepSpec, planner: Planner) -> Search | None:
+    """None if there is no search, or if filters leave no method with a space."""
+    if not spec.search:
+        return None
+    search = Search(spec.search, planner.cells, planner.datasets)
+    if not search.studies:
+        if spec.only or spec.exclude:
+            return None
+        raise InputError("'search' has nothing to tune. Give it, or a variant, a 'space'.")
+    if not spec.estimate and not all(cell.settings["env"] for cell in search.cells if cell.space):
+        raise InputError("A search needs scores, from an environment or from 'estimate'.")
+    planner.with_cells(search.extreme_cells()).plan()
+    return search
+
+
+def _winners(planner: Planner, search: Search, tunings: list[Tuning]) -> tuple[Planner, Plan]:
+    planner = planner.with_cells(search.winning_cells(tunings))
+    return planner, planner.plan().model_copy(update={"tunings": tunings})
 
 
 def _run(jobs: list[Job], spec: SweepSpec) -> None:

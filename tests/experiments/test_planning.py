@@ -40,6 +40,16 @@ def test_shipped_sweeps_plan_cleanly(file, tmp_path, monkeypatch):
     assert not (tmp_path / "out").exists()
 
 
+def test_a_warning_names_its_dataset_and_comes_once(tmp_path):
+    mo.collect("spread", episodes=1, env_args={"max_cycles": 3}, out=tmp_path / "short")
+    search = {"trials": 2, "space": {"learning_rate": [0.1, 0.2]}}
+    own = {"datasets": {"short": {"path": tmp_path / "short"}}, "search": search}
+    with pytest.warns(mo.DataWarning) as caught:
+        mo.sweep(SPREAD | own, out=tmp_path / "out", dry_run=True)
+    (warning,) = caught
+    assert str(warning.message).startswith("Dataset 'short': The data was collected with env_args")
+
+
 def test_axes_variants_and_exclusions_combine():
     made = cells(
         grid={"env_args.N": [3], "sharing": ["shared", "independent"]},

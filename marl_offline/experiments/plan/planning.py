@@ -2,8 +2,11 @@
 
 import hashlib
 import shutil
+import warnings
 from collections import defaultdict
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from copy import copy
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -75,20 +78,22 @@ class _Task:
 
 
 class Planner:
-    def __init__(
-        self,
-        spec: SweepSpec,
-        folder: SweepFolder,
-        cells: list[Cell] | None = None,
-    ) -> None:
-        """`cells` stand in for the sweep's own, as the trials of a search do."""
+    def __init__(self, spec: SweepSpec, folder: SweepFolder) -> None:
         self.title, self.estimate, self.folder = spec.title, spec.estimate, folder
-        own, datasets = expand(spec)
-        self.cells = cells or own
-        self.sources = {name: SweepDataset(one, folder.datasets) for name, one in datasets.items()}
+        self.cells, self.datasets = expand(spec)
+        self.sources = {
+            name: SweepDataset(one, folder.datasets) for name, one in self.datasets.items()
+        }
         self.configs = [config_of(cell) for cell in self.cells]
         self.code: dict[Classes, dict[str, Any]] = {}
         self.modules: dict[Classes, list[str]] = {}
+        self.warned: set[str] = set()
+
+    def with_cells(self, cells: list[Cell]) -> Planner:
+        """A planner of other cells on the same data, such as the trials of a search."""
+        other = copy(self)
+        other.cells, other.configs = cells, [config_of(cell) for cell in cells]
+        return other
 
     def plan(self) -> Plan:
         """Data that has yet to be collected is stood in for by a sample."""
@@ -104,7 +109,7 @@ class Planner:
         for cell, config, key in zip(self.cells, self.configs, keys, strict=True):
             source = self.sources[cell.dataset]
             if key not in tasks:
-                with about(f"Dataset '{cell.dataset}'"):
+                with self._loading(cell.dataset):
                     tasks[key] = _task(source, config.run, cell.settings["env"], users[key])
                 returns.setdefault(cell.dataset, tasks[key].mean_return)
                 origins.setdefault(cell.dataset, _credit(tasks[key].episode.origin))
@@ -160,6 +165,17 @@ class Planner:
             for cell, config, planned in zip(self.cells, self.configs, plan.cells, strict=True)
             if self.folder.cell(cell.name).current(planned.identity).status != "done"
         ]
+
+    @contextmanager
+    def _loading(self, dataset: str) -> Iterator[None]:
+        """Name the dataset in errors and warnings, and give each warning only once."""
+        subject = f"Dataset '{dataset}'"
+        with about(subject), warnings.catch_warnings(record=True, action="always") as caught:
+            yield
+        for warning in caught:
+            if (text := f"{subject}: {warning.message}") not in self.warned:
+                self.warned.add(text)
+                warnings.warn(text, warning.category, stacklevel=2)
 
     def _settings(self, cell: Cell, config: Config) -> dict[str, Any]:
         place = {"data": self.sources[cell.dataset].location, "threads": config.run.threads or 1}

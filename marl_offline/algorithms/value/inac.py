@@ -5,7 +5,7 @@
     L_Q = (Q(s, a) - r - γ E_π[Q'(s+, ·) - τ log π])²
     L_π = -clip(exp((Q(s, a) - V(s)) / τ - log μ(a|s))) log π(a|s)
 
-The losses share one pass. Discrete actions use exact expectations and act greedily.
+The losses share one pass. Discrete actions use exact expectations.
 """
 
 from typing import Literal

@@ -50,20 +50,18 @@ def compared(arguments):
 
 def algorithms(arguments):
     """Every algorithm with its default settings."""
-    rate, datasets = (
-        product_rate(),
-        {"discrete": random_data(**TEAM), "continuous": random_data(**ROBOT)},
-    )
-    header("Algorithm", "3 agents, discrete, ms", "Share", "1 agent, continuous, ms", "Share")
+    datasets = {"discrete": random_data(**TEAM), "continuous": random_data(**ROBOT)}
+    header("Algorithm", "3 agents, discrete, ms", "1 agent, continuous, ms")
     for name, algorithm in registered().items():
-        cells = []
-        for kind, data in datasets.items():
-            if kind not in algorithm.actions:
-                cells += ["", ""]
-                continue
-            time = update_time(data, {"algo": name}, seconds=0.7, device=arguments.device)
-            cells += [time, f"{product_work(data, {'algo': name}) / (time / 1e3) / rate:.0%}"]
-        row(name, *cells)
+        if arguments.only and name not in arguments.only:
+            continue
+        times = (
+            update_time(data, {"algo": name}, seconds=0.7, device=arguments.device)
+            if kind in algorithm.actions
+            else "-"
+            for kind, data in datasets.items()
+        )
+        row(name, *times)
 
 
 def independent(arguments):

@@ -13,6 +13,7 @@ import marl_offline as mo
 from marl_offline.data.dataset import Ending
 from marl_offline.experiments.plan.cells import expand
 from marl_offline.experiments.plan.datasets import SweepDataset, episode_counts
+from marl_offline.experiments.plan.planning import config_of
 from marl_offline.experiments.plan.spec import DatasetSpec, SweepSpec
 from marl_offline.experiments.run import local
 
@@ -28,6 +29,9 @@ def cells(**spec):
 @pytest.mark.parametrize("file", sorted(ROOT.glob("configs/sweeps/*.yaml")), ids=lambda f: f.name)
 def test_shipped_sweeps_plan_cleanly(file, tmp_path, monkeypatch):
     monkeypatch.chdir(ROOT)
+    if file.stem == "smaclite":  # all its data is made by commands
+        assert {config_of(cell).run.algo for cell in expand(SweepSpec.read(file, {}))[0]} > {"icq"}
+        return
     downloads = file.stem in ("suite", "icq_ablation")
     only = {"group": "Operations", "seed": 0} if downloads else {}
     try:

@@ -8,8 +8,9 @@ import pytest
 
 import marl_offline as mo
 from marl_offline.experiments import sweep as sweeping
-from marl_offline.experiments.folder import Record
+from marl_offline.experiments.folder import Record, SweepFolder
 from marl_offline.experiments.plan.space import Range
+from marl_offline.experiments.report.results import Results
 
 RATES = {"learning_rate": {"low": 1e-5, "high": 1e-1, "log": True}}
 PEAKS = {"near": 1e-2, "far": 1e-4}
@@ -144,6 +145,10 @@ def test_reports_mark_joint_execution(spec, trained):
     latex = (spec["out"] / "report/returns.tex").read_text()
     assert "oryx (joint) &" in latex and "sees its teammates" in latex
     assert "bc (joint)" not in report["markdown"]
+    figures = pytest.importorskip("marl_offline.experiments.report.figures")
+    (drawing,) = figures.drawings(Results(SweepFolder(spec["out"])), [])
+    ticks = [tick.get_text() for tick in drawing.figure.axes[0].get_xticklabels()]
+    assert ticks == ["bc", "oryx (joint)"]
 
 
 @pytest.mark.long

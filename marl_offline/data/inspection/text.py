@@ -19,7 +19,7 @@ def summary_text(summary: dict[str, Any]) -> str:
         "Figures of finished episodes": _aligned(list(_figures(summary))),
         "Columns": _columns(summary["columns"]),
         "Team return of finished episodes": list(_histogram(summary["returns"])),
-        "Origin": _aligned([(k, f"{v!s:.200}") for k, v in summary["origin"].items() if v]),
+        "Origin": _aligned(list(_origin(summary["origin"]))),
         "Warnings": [f"- {warning}" for warning in summary["warnings"]],
     }
     return "\n\n".join(
@@ -33,6 +33,15 @@ def _aligned(rows: Sequence[Sequence[str]]) -> list[str]:
     cells = [list(map(printable, row)) for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return ["  ".join(map(str.ljust, row, widths, strict=True)).rstrip() for row in cells]
+
+
+def _origin(origin: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    """A line for each entry, and for each of a mapping's."""
+    for key, value in origin.items():
+        if key == "mapping" and isinstance(value, dict):
+            yield from ((f"{key}.{name}", f"{own!s:.200}") for name, own in value.items())
+        elif value:
+            yield key, f"{value!s:.200}"
 
 
 def _spread(distribution: dict[str, Any]) -> str:

@@ -277,13 +277,15 @@ def _axis(results: Results, key: str, series: Series) -> Iterator[Drawing]:
     figure, panels, lines = _panels(results, key)
     drawn = list(series.items())[:MAX_SERIES]
     slant: Any = {"rotation": 30, "ha": "right"} if sum(map(len, ticks)) > 24 else {}
+    at_ticks = {tick: [own[tick] for own in series.values() if tick in own] for tick in ticks}
+    labels = [_label(results.label(tick, methods)) for tick, methods in at_ticks.items()]
     for dataset, axes in panels.items():
-        axes.set_xticks(range(len(ticks)), list(map(_label, ticks)), **slant)
+        axes.set_xticks(range(len(ticks)), labels, **slant)
         axes.set_xlim(-0.5, len(ticks) - 0.5)
         for index, (name, methods) in enumerate(drawn):
             runs = [results.scores(methods.get(tick, ""), dataset) for tick in ticks]
             shift = 0.4 * ((index + 0.5) / len(drawn) - 0.5)
-            lines[name or "Trained policies"] = axes.errorbar(
+            lines[results.label(name or "Trained policies", methods.values())] = axes.errorbar(
                 np.arange(len(ticks)) + shift,
                 [own.mean() if len(own) else np.nan for own in runs],
                 [statistics.spread(own) or np.nan for own in runs],

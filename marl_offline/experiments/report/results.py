@@ -1,6 +1,7 @@
 """The outcomes of a sweep's latest plan, by method and dataset."""
 
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -89,9 +90,9 @@ class Results:
         self.tunings = plan.tunings if self.metric.is_return else []
         self.joint = [name for name, cell in self.methods.items() if cell.execution == "joint"]
 
-    def label(self, method: str) -> str:
-        """A method as tables and figures show it."""
-        return f"{method} (joint)" if method in self.joint else method
+    def label(self, name: str, methods: Iterable[str] | None = None) -> str:
+        """A method, or a name that stands for several, as tables and figures show it."""
+        return f"{name} (joint)" if {*(methods or [name])} <= {*self.joint} else name
 
     def group(self, method: str, dataset: str) -> list[Outcome]:
         return self.groups.get((method, dataset), [])

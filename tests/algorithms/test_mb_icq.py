@@ -5,15 +5,18 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 from toys import awkward
 
 import marl_offline as mo
 from marl_offline.algorithms.parts.model_error import unlearned_endings
+from marl_offline.algorithms.team import mb_icq
 from marl_offline.cli.common import as_text
 from marl_offline.data.building.rows import build_dataset
 from marl_offline.data.dataset import Ending
 from marl_offline.data.spaces import Box, Discrete
 from marl_offline.data.team import Team
+from marl_offline.networks.dynamics.trust import Trust
 
 LENGTH = 30
 TINY = {"algo": "mb_icq", "steps": 20, "hidden": [8], "batch_size": 16}
@@ -93,3 +96,12 @@ def test_few_endings_hold_the_policy_still_as_far_as_they_matter(ended, timed_ou
     data = awkward("discrete", episodes=ended + timed_out)
     endings = np.repeat([Ending.TERMINAL, Ending.TIMEOUT], [ended, timed_out])
     assert unlearned_endings(replace(data, endings=endings)) == pytest.approx(anchoring)
+
+
+@pytest.mark.parametrize(("distrust", "anchoring"), [(0.05, 0), (0.15, 5), (0.5, 10)])
+def test_a_model_that_loses_the_first_policy_holds_it_still(distrust, anchoring, monkeypatch):
+    monkeypatch.setattr(mb_icq, "lasting_error", lambda *_: torch.zeros(()))
+    monkeypatch.setattr(Trust, "distrust", lambda _, by_agent, *__: 0 * by_agent[:, 0] + distrust)
+    data = mo.collect("inventory", "logger", episodes=20, env_args={"max_cycles": 10})
+    model = mo.train(data=data, anchoring=0, **TINY).result["model"]
+    assert model["anchoring"] == pytest.approx(anchoring, abs=1e-3)

@@ -145,6 +145,11 @@ class Imagination(Sampler):
         lanes = self.rollouts.clock % STEPS * count + self.lanes[:count, None, None]
         return self._batch(self._rows(lanes, self.offsets - STEPS))
 
+    def mean_distrust(self) -> Tensor:
+        """Over the latest steps of all rollouts."""
+        is_step = self.tensors["is_step"]
+        return (self.tensors["distrust"] * is_step).sum() / is_step.sum().clamp(min=1)
+
     def costs(self, batch: Batch) -> Tensor:
         assert self.limits
         return self.limits.scaled(self.of(batch, "costs")[:, :, 0])

@@ -19,6 +19,7 @@ from marl_offline.networks.dynamics.transitions import ENDED, PRESENT, REWARD
 
 CHANCE = 2.0  # standard errors of a correlation, which may be luck
 ENOUGH_ENDINGS = 100
+LOST = (0.1, 0.2)  # mean distrust: rollouts are cut off after 10 steps, or after 5
 HOLDS_STILL = 10.0  # a β under which the policy barely moves
 
 
@@ -60,6 +61,16 @@ def unlearned_endings(data: Dataset) -> float:
     """
     ended = int((data.endings == Ending.TERMINAL).sum())
     return HOLDS_STILL * ended / data.episodes * max(0, 1 - ended / ENOUGH_ENDINGS)
+
+
+def lost_rollouts(distrust: Tensor) -> Tensor:
+    """A β for a model that cannot follow even the first policy, given its steps' mean distrust.
+
+    Distrust is then the model's own drift. Its penalty outweighs the rewards, so a policy would
+    learn to avoid whatever is hard to predict.
+    """
+    low, high = LOST
+    return HOLDS_STILL * ((distrust - low) / (high - low)).clamp(0, 1)
 
 
 def lasting_part(errors: Tensor, follows: Tensor) -> Tensor:

@@ -5,9 +5,10 @@
     3. A central value V learns π_0's returns in the model.
     4. PPO improves π there:     L_π = L_PPO + β KL(π_0 ‖ π) + η KL(uniform ‖ π)
 
-β grows with the variance of the model's lasting error, and where it has too few endings to learn
-from. A step with distrust u counts (1 - u), and the worst that the logs show counts u. Continuous
-actions take KL(π ‖ π_0), since a Gaussian would widen to escape the other direction.
+β grows with the variance of the model's lasting error, where it has too few endings to learn from,
+and where it distrusts π_0's own rollouts. A step with distrust u counts (1 - u), and the worst that
+the logs show counts u. Continuous actions take KL(π ‖ π_0), since a Gaussian would widen to escape
+the other direction.
 """
 
 import copy
@@ -22,7 +23,11 @@ from marl_offline.algorithms.base import Losses, Phase, Update
 from marl_offline.algorithms.config import Memory, Widths
 from marl_offline.algorithms.parts.imagination import STEPS, Imagination
 from marl_offline.algorithms.parts.limits import PRICE_RATE
-from marl_offline.algorithms.parts.model_error import lasting_error, unlearned_endings
+from marl_offline.algorithms.parts.model_error import (
+    lasting_error,
+    lost_rollouts,
+    unlearned_endings,
+)
 from marl_offline.algorithms.parts.modelling import RECURRENT_MEMORY, model_updates
 from marl_offline.algorithms.parts.ppo import CLIP, advantages_of, clipped_loss
 from marl_offline.algorithms.team.icq import ICQ, ICQConfig
@@ -141,6 +146,7 @@ class MBICQ(ICQ):
         self.anchor.load_state_dict(self.actor.state_dict())
         error = ERROR_WEIGHT * lasting_error(self.model, self.value, self.sampler).square()
         error += unlearned_endings(self.sampler.data)
+        error += lost_rollouts(self.imagination.mean_distrust())
         usual = CONTINUOUS_ANCHORING if self.layout.kind == "continuous" else ANCHORING
         self.anchoring.copy_(
             error + (usual if self.config.anchoring is None else self.config.anchoring)

@@ -31,6 +31,7 @@ nav:
       - Deployment: deployment.md
   - Measurements:
       - The suite: suite.md
+      - SMAClite: smaclite.md
       - Cross-check: cross-check.md
       - Exact answers on small tasks: studies.md
       - Performance: performance.md

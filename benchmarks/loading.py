@@ -28,7 +28,7 @@ from marl_offline.data.team import Team
 EPISODE = 1000
 BLOCK = 100 * EPISODE
 AGENTS = 3
-CAP_SHARE = 4
+CAP_SHARE = 3
 
 
 def write_d4rl(path: Path, transitions: int) -> None:

@@ -33,6 +33,7 @@ SKIPPED = {
     "needs a download": r"3m[._]|configs/published/",
     "writes to the home folder": r"out=~",
     "needs a Slurm cluster": r"SLURMCluster",
+    "needs SMAClite": r"env=smaclite:",
     "needs LaTeX": r"^pdflatex ",
     "is a benchmark": r"benchmarks/|configs/sweeps/(?!smoke)",
     "has a test of its own, below": r"^python examples/",

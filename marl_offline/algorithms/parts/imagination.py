@@ -15,6 +15,7 @@ from marl_offline.data.batching.batch import Batch, Steps
 from marl_offline.data.batching.sampling import Sampler, Windows
 from marl_offline.data.robust import usual_length
 from marl_offline.maths.distributions import Distribution, Gaussian
+from marl_offline.maths.masked import masked_mean
 from marl_offline.networks.dynamics.model import WorldModel
 from marl_offline.networks.dynamics.transitions import Situation, either
 
@@ -147,8 +148,7 @@ class Imagination(Sampler):
 
     def mean_distrust(self) -> Tensor:
         """Over the latest steps of all rollouts."""
-        is_step = self.tensors["is_step"]
-        return (self.tensors["distrust"] * is_step).sum() / is_step.sum().clamp(min=1)
+        return masked_mean(self.tensors["distrust"][None], self.tensors["is_step"][None].float())
 
     def costs(self, batch: Batch) -> Tensor:
         assert self.limits

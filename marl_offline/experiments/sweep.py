@@ -41,7 +41,10 @@ def sweep(
     folder = SweepFolder(Path(spec.out))
     folder.refuse_other_files()
     planner = Planner(spec, folder)
-    plan, search, ran = planner.plan(), _checked_search(spec, planner), 0
+    search = _checked_search(spec, planner)
+    plan, ran = planner.plan(), 0
+    if search:
+        planner.with_cells(search.extreme_cells()).plan()
     if dry_run and search:
         with suppress(InputError):  # there is no earlier plan
             if known := folder.read_plan().tunings:
@@ -87,7 +90,6 @@ def _checked_search(spec: SweepSpec, planner: Planner) -> Search | None:
         raise InputError("'search' has nothing to tune. Give it, or a variant, a 'space'.")
     if not spec.estimate and not all(cell.settings["env"] for cell in search.cells if cell.space):
         raise InputError("A search needs scores, from an environment or from 'estimate'.")
-    planner.with_cells(search.extreme_cells()).plan()
     return search
 
 

@@ -12,6 +12,7 @@ def whitening(values: Tensor, present: Tensor) -> tuple[Tensor, Tensor]:
     shares = shares / shares.sum(1, keepdim=True).clamp(min=1)
     centre = (values * shares).sum(1, keepdim=True)
     variances, axes = torch.linalg.eigh(((values - centre) * shares).mT @ (values - centre))
+    axes = axes * axes.gather(1, axes.abs().argmax(1, keepdim=True)).sign()  # alike on any device
     matrix = axes * (variances.clamp(min=0) + LEAST_VARIANCE).rsqrt()[:, None]
     return centre.float(), matrix.float()
 

@@ -40,8 +40,15 @@ SKIPPED = {
 }
 # Data that a page may take for granted, with its behaviour on `spread`.
 GIVEN = {"data/medium": "medium", "data/expert": "expert", "logs.h5": "medium"}
-# These pages start worker processes.
-SLOW_PAGES = ("decisions", "sweeps", "tutorial-deploy", "tutorial-paper")
+# These pages start worker processes, or export policies.
+SLOW_PAGES = (
+    "decisions",
+    "deployment",
+    "environments",
+    "sweeps",
+    "tutorial-deploy",
+    "tutorial-paper",
+)
 TRAINING = {"steps": 2, "eval_episodes": 1}
 PLAYING = TRAINING | {"opening_steps": 1, "round_episodes": 1}
 AT_MOST = {

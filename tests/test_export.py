@@ -301,7 +301,7 @@ def test_loops_gaps_and_large_offsets_are_treated_alike(agent, tmp_path):
     assert ours[0, :, -policy.loops.memory_width].all()  # both have looped by now
 
 
-@pytest.mark.parametrize("kind", ["discrete", "continuous"])
+@pytest.mark.parametrize("kind", ["discrete", pytest.param("continuous", marks=pytest.mark.long)])
 def test_bad_numbers_give_legal_finite_actions_and_spoil_no_memory(kind, tmp_path):
     policy = policy_for("bc", kind, recurrent=True, acting="sample")
     run, about = opened(Path(mo.export(policy, tmp_path / "team.onnx")["out"]))

@@ -86,6 +86,12 @@ SAVED = (
     "mb_icq",
     "oryx",
 )  # in `make test`
+MAIN_CASES = [
+    case
+    if case.values[0] in SAVED
+    else pytest.param(*case.values, marks=pytest.mark.long, id=case.id)
+    for case in CASES
+]
 DEFAULTS = [
     pytest.param(name, kind, marks=marks(name, kind) if name in SAVED else pytest.mark.long)
     for name, algorithm in BUILT_IN.items()
@@ -154,7 +160,7 @@ def test_replay_equals_eager_with_targets_and_optimisers(algo, kind, variant, mo
     assert replayed[1] == pytest.approx(eager[1], rel=1e-4, abs=1e-5)
 
 
-@pytest.mark.parametrize(("algo", "kind", "variant"), CASES)
+@pytest.mark.parametrize(("algo", "kind", "variant"), MAIN_CASES)
 def test_junk_in_padding_and_absent_agents_changes_nothing(algo, kind, variant):
     data, rng = awkward(kind, state=False), np.random.default_rng(1)
     donor = awkward(kind, seed=1)
@@ -247,7 +253,7 @@ def test_resume_is_exact_across_phases(algo, kind, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("algo", "kind", "variant"), [c for c in CASES if c.values[0] not in ("mb_icq", "oryx")]
+    ("algo", "kind", "variant"), [c for c in MAIN_CASES if c.values[0] not in ("mb_icq", "oryx")]
 )
 def test_isolated_learner_is_untouched_by_the_data_of_others(algo, kind, variant):
     data, donor = awkward(kind), awkward(kind, seed=1)

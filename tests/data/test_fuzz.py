@@ -59,6 +59,7 @@ def test_mapped_files(d4rl, tmp_path):
 
 
 @pytest.mark.parametrize("name", SAMPLES)
+@pytest.mark.long
 def test_samples(samples, name, tmp_path):
     source = samples / "generated" / name
     copy = (shutil.copytree if source.is_dir() else shutil.copy)(source, tmp_path / source.name)

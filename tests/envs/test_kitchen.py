@@ -276,7 +276,11 @@ def test_converted_games_train_and_find_their_task(converter, observation, tmp_p
 
 @pytest.mark.parametrize(
     ("name", "pace"),
-    [("cramped_room", 118), ("asymmetric_advantages", 176), ("coordination_ring", 102)],
+    [
+        ("cramped_room", 118),
+        pytest.param("asymmetric_advantages", 176, marks=pytest.mark.long),
+        pytest.param("coordination_ring", 102, marks=pytest.mark.long),
+    ],
 )
 def test_human_games_replay_state_for_state(real, converter, name, pace):
     layout, games = converter.read_games(real / "kitchen" / f"{name}.csv.gz")

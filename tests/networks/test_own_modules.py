@@ -60,7 +60,12 @@ def played(policy, data, rows):
 
 
 @pytest.mark.parametrize(
-    "algo", [n for n, a in registered().items() if "marl_offline" in a.__module__]
+    "algo",
+    [
+        pytest.param(n, marks=[pytest.mark.long] * (n not in ("bc", "bcq", "icq", "iql", "mb_icq")))
+        for n, a in registered().items()
+        if "marl_offline" in a.__module__
+    ],
 )
 def test_every_algorithm_trains_and_saves_an_own_backbone(algo, tmp_path):
     data = awkward(registered()[algo].actions[-1])

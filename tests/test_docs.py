@@ -40,7 +40,7 @@ SKIPPED = {
 }
 # Data that a page may take for granted, with its behaviour on `spread`.
 GIVEN = {"data/medium": "medium", "data/expert": "expert", "logs.h5": "medium"}
-# These pages start worker processes, or export policies.
+# These take longest.
 SLOW_PAGES = (
     "decisions",
     "deployment",

@@ -74,7 +74,7 @@ CASES = [
     for kind in algorithm.actions
     for variant in [shipped(name), *VARIANTS.get(name, [])]
 ]
-SAVED = (
+MAIN = (
     "bail",
     "bc",
     "bcq",
@@ -88,12 +88,12 @@ SAVED = (
 )  # in `make test`
 MAIN_CASES = [
     case
-    if case.values[0] in SAVED
+    if case.values[0] in MAIN
     else pytest.param(*case.values, marks=pytest.mark.long, id=case.id)
     for case in CASES
 ]
 DEFAULTS = [
-    pytest.param(name, kind, marks=marks(name, kind) if name in SAVED else pytest.mark.long)
+    pytest.param(name, kind, marks=marks(name, kind) if name in MAIN else pytest.mark.long)
     for name, algorithm in BUILT_IN.items()
     for kind in algorithm.actions
 ]
